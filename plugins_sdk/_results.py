@@ -1,0 +1,84 @@
+"""Turns what a tool returns or raises into a reply. Nothing that is not JSON gets through."""
+
+import base64
+import json
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+
+from plugins_sdk._channel import RESULT_LIMIT_BYTES, Kind
+from plugins_sdk._values import Image, ToolError
+
+Reply = tuple[Kind, bytes]
+
+_ERROR_CHARACTERS = 64_000
+
+
+class Fault(Exception):
+    """A failure of the pack that the SDK has put into words, and that needs no traceback."""
+
+
+class InvalidArguments(ToolError):
+    """The arguments passed the schema, but not the tool's own types."""
+
+
+def _as_json_value(value: object) -> Any:
+    # pydantic would turn these into text or lists, and hide the mistake.
+    if isinstance(value, bytes | bytearray | set | frozenset | Iterator | Image):
+        raise TypeError(f"it holds a value of type {type(value).__name__}")
+    return to_jsonable_python(value, by_alias=True)
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_json_value)
+
+
+def reply_with(value: object) -> Reply:
+    try:
+        if isinstance(value, Image):
+            kind, payload = Kind.IMAGE, to_json(image_as_json(value))
+        else:
+            kind, payload = Kind.VALUE, _ENCODER.encode(value).encode()
+    except UnicodeEncodeError:
+        raise Fault("the result is not JSON: it holds a lone surrogate, which is not valid text") from None
+    except (TypeError, ValueError, RecursionError, PydanticSerializationError) as error:
+        reason = "it holds NaN or Infinity" if str(error).startswith("Out of range float") else error
+        raise Fault(f"the result is not JSON: {reason}") from None
+    if len(payload) > RESULT_LIMIT_BYTES:
+        raise Fault(f"the result has {len(payload):,} bytes, past the limit of {RESULT_LIMIT_BYTES >> 20} MiB")
+    return kind, payload
+
+
+def reply_to(error: BaseException) -> Reply:
+    """Put a failure into words. An unexpected one leaves its traceback in the log."""
+    if isinstance(error, ToolError | Fault):
+        text = str(error) or "The tool failed and gave no reason."
+    else:
+        sys.stderr.write("".join(traceback.format_exception(error)))
+        text = summarize(error)
+    kind = Kind.TOOL_ERROR if isinstance(error, ToolError) else Kind.FAULT
+    return kind, text[:_ERROR_CHARACTERS].encode(errors="backslashreplace")
+
+
+def summarize(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        if error.code is None or isinstance(error.code, int):
+            return f"SystemExit: exit status {error.code or 0}"
+        return f"SystemExit: exit status 1 ({error.code})"
+    message = error.msg if isinstance(error, SyntaxError) else str(error)
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def as_structured(value: Any, always_wrap: bool) -> dict[str, Any]:
+    """A pack's result as structured content, which has to be an object."""
+    return value if isinstance(value, dict) and not always_wrap else {"result": value}
+
+
+def image_as_json(image: Image) -> dict[str, str]:
+    return {"type": "image", "mimeType": str(image.mime_type), "data": base64.b64encode(image.data).decode()}
+
+
+def image_from_json(block: dict[str, str]) -> Image:
+    return Image(base64.b64decode(block["data"]), block["mimeType"])

@@ -1,0 +1,83 @@
+"""Reads a pack's settings model from the environment of its process."""
+
+import json
+import os
+import typing
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from plugins_sdk._results import Fault
+
+
+@dataclass(frozen=True)
+class Settings:
+    values: Any = None
+    """An instance of the model. While there is a `problem`, a setting with no usable value is None."""
+    declared: list[dict[str, Any]] = field(default_factory=list)
+    problem: str | None = None
+
+
+def read_settings(model: Any, package_id: str) -> Settings:
+    from pydantic import BaseModel, ValidationError
+
+    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        raise Fault(f"runic_settings returned {type(model).__name__}; return the pydantic model class itself")
+    fields = model.model_fields
+    variables = {name: f"{package_id}_{name}".upper().replace("-", "_") for name in fields}
+    declared = [
+        {
+            "name": variables[name],
+            "description": info.description or "",
+            "required": info.is_required(),
+            "secret": _is_secret(info.annotation),
+        }
+        for name, info in fields.items()
+    ]
+    given: dict[str, Any] = {name: os.environ[var] for name, var in variables.items() if os.environ.get(var)}
+    given = {name: _decode(fields[name].annotation, text) for name, text in given.items()}
+    try:
+        return Settings(model.model_validate(given, by_name=True), declared)
+    except ValidationError as error:
+        problems = {str(problem["loc"][0]) if problem["loc"] else "": problem["msg"] for problem in error.errors()}
+    # The tools are still listed, so that a call can say what to set.
+    usable = {name: _converted(fields[name].annotation, value) for name, value in given.items() if name not in problems}
+    unusable = {name: None for name in problems if name in fields and fields[name].is_required()}
+    advice = [
+        f"the setting {variables[name]} is {f'wrong ({message})' if name in given else 'missing'}. "
+        f"Set it with: runic mcp set {package_id} {variables[name]}"
+        if name in variables
+        else f"its settings do not fit together ({message})"
+        for name, message in problems.items()
+    ]
+    return Settings(model.model_construct(**usable, **unusable), declared, "; ".join(advice))
+
+
+def _converted(annotation: Any, value: Any) -> Any:
+    from pydantic import TypeAdapter, ValidationError
+
+    with suppress(ValidationError):
+        return TypeAdapter(annotation).validate_python(value)
+    return value
+
+
+def _decode(annotation: Any, text: str) -> Any:
+    """A list, mapping or model is written as JSON; pydantic reads everything else from text."""
+    from pydantic import TypeAdapter, ValidationError
+
+    if text.lstrip().startswith(("[", "{")):
+        try:
+            TypeAdapter(annotation).validate_python(text)
+        except ValidationError:
+            with suppress(ValueError):
+                return json.loads(text)
+    return text
+
+
+def _is_secret(annotation: Any) -> bool:
+    from pydantic import Secret, SecretBytes, SecretStr
+
+    origin = typing.get_origin(annotation) or annotation
+    if isinstance(origin, type) and issubclass(origin, SecretStr | SecretBytes | Secret):
+        return True
+    return any(_is_secret(argument) for argument in typing.get_args(annotation))

@@ -1,0 +1,93 @@
+"""Runs async functions on one event loop, so that they can share clients and locks.
+
+A call that blocks the loop must not take the others with it. The loop has the main thread, where a signal can
+interrupt such a call once it is cancelled, and calls that cannot start meanwhile are handed back to the host.
+"""
+
+import asyncio
+import signal
+import threading
+import time
+from contextvars import ContextVar
+from types import FrameType
+
+from plugins_sdk._channel import Kind
+from plugins_sdk._results import reply_to
+from plugins_sdk._worker.job import Job
+
+_TICK_SECONDS = 0.2
+_BLOCKED_SECONDS = 2.0
+
+_running_job: ContextVar[Job | None] = ContextVar("running_job", default=None)
+
+
+class EventLoop:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._waiting_since: dict[Job, float] = {}
+        self._tasks: dict[Job, asyncio.Task[None]] = {}
+        self._last_start = 0.0
+        self._needs_watching = threading.Event()
+
+    def submit(self, job: Job) -> None:
+        self._waiting_since[job] = time.monotonic()
+        self._loop.call_soon_threadsafe(self._schedule, job)
+        if not self._needs_watching.is_set():
+            self._needs_watching.set()
+
+    def cancel(self, job: Job) -> None:
+        self._hand_back(job)
+        self._loop.call_soon_threadsafe(lambda: job in self._tasks and self._tasks[job].cancel())
+        self._needs_watching.set()
+
+    def run_on_main_thread(self) -> None:
+        asyncio.set_event_loop(self._loop)
+        signal.signal(signal.SIGUSR2, self._interrupt)
+        threading.Thread(target=self._watch, daemon=True).start()
+        self._loop.run_forever()
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _schedule(self, job: Job) -> None:
+        task = self._tasks[job] = self._loop.create_task(self._run(job))
+        task.add_done_callback(lambda _: self._tasks.pop(job))
+
+    async def _run(self, job: Job) -> None:
+        # The pop is atomic, so a job is either run or handed back.
+        if self._waiting_since.pop(job, None) is None:
+            return
+        self._last_start = time.monotonic()
+        try:
+            _running_job.set(job)
+            try:
+                value = await job.start()
+            finally:
+                _running_job.set(None)
+            reply = job.conclude(value)
+        except BaseException as error:
+            stopped = job.context.cancelled and isinstance(error, asyncio.CancelledError)
+            reply = (Kind.FAULT, b"cancelled") if stopped else reply_to(error)
+        job.answer(reply)
+
+    def _hand_back(self, job: Job) -> None:
+        if self._waiting_since.pop(job, None) is not None:
+            job.answer((Kind.NOT_STARTED, b""))
+
+    def _watch(self) -> None:
+        while self._needs_watching.wait():
+            time.sleep(_TICK_SECONDS)
+            self._needs_watching.clear()
+            for job, since in self._waiting_since.copy().items():
+                if time.monotonic() - max(since, self._last_start) > _BLOCKED_SECONDS:
+                    self._hand_back(job)
+            overdue = any(job.context.cancelled for job in self._tasks.copy())
+            if overdue:
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
+            if overdue or self._waiting_since:
+                self._needs_watching.set()
+
+    def _interrupt(self, signal_number: int, frame: FrameType | None) -> None:
+        job = _running_job.get()
+        if job and job.context.cancelled and asyncio.current_task(self._loop):
+            raise asyncio.CancelledError
