@@ -1,0 +1,3 @@
+from runic_mcp.cli.main import runic
+
+runic(prog_name="runic")

@@ -1,0 +1,96 @@
+"""`install`, `add`, `remove` and `folder`."""
+
+import click
+
+from runic_mcp.catalog import Catalog
+from runic_mcp.cli.completing import package_ids
+from runic_mcp.cli.output import clean, tell
+from runic_mcp.cli.switching import report_enabled
+from runic_mcp.errors import RunicError
+from runic_mcp.host import run_with_host
+from runic_mcp.manage.folders import add_folder, drop_registration, resolve_folder
+from runic_mcp.model import Package
+from runic_mcp.registry import Registry
+from runic_mcp.store.files import make_folder
+from runic_mcp.store.home import Home
+
+
+@click.command()
+@click.argument("spec")
+@click.option("-e", "--editable", is_flag=True, help="Run the code in that folder, so that edits take effect at once.")
+def install(spec: str, editable: bool) -> None:
+    """Install a pack in an environment of its own, and enable it.
+
+    SPEC is a name on your package index, a wheel, a project's folder or a git URL. Run it again to upgrade.
+
+    \b
+    Example:
+      runic mcp install ./example_plugins/sqlite
+    """
+    from runic_mcp.manage.installs import install_pack
+
+    catalog = Catalog(Home.locate())
+    packages = run_with_host(catalog, lambda host: install_pack(host, spec, editable))
+    tell(f"Installed {packages[0].name} {packages[0].version}.")
+    for package in packages:
+        report_enabled(catalog, package.id)
+
+
+@click.command()
+@click.argument("path", metavar="FOLDER", type=click.Path(readable=False))
+def add(path: str) -> None:
+    """Register a folder package where it is, and enable it.
+
+    \b
+    Example:
+      runic mcp add ./example_plugins/git
+    """
+    catalog = Catalog(Home.locate())
+    report_enabled(catalog, add_folder(catalog, path).id)
+
+
+@click.command()
+@click.argument("name", metavar="ID|PATH", shell_complete=package_ids)
+def remove(name: str) -> None:
+    """Drop a registered folder, or delete an installed pack.
+
+    A folder keeps its files and settings. A pack's environment and settings are deleted.
+
+    \b
+    Example:
+      runic mcp remove git
+    """
+    from runic_mcp.manage.installs import uninstall_pack
+
+    catalog = Catalog(Home.locate())
+    package = _by_id_or_location(catalog.registry, name)
+    if package.source == "pip":
+        uninstall_pack(catalog, package)
+        tell(f"Removed {package.location}, with its environment and its settings.")
+    else:
+        drop_registration(catalog, package)
+        tell(f"Removed the registration of {package.location}. Its files are untouched.")
+
+
+@click.command()
+@click.option("--open", "reveal", is_flag=True, help="Also show it in the file manager.")
+def folder(reveal: bool) -> None:
+    """Print the folder in which packages are discovered.
+
+    \b
+    Example:
+      cp -r my-package "$(runic mcp folder)"
+    """
+    path = Home.locate().packages_folder
+    make_folder(path)
+    click.echo(clean(str(path)))
+    if reveal and click.launch(str(path)) != 0:
+        raise RunicError("No file manager could be started. Open the folder above yourself.")
+
+
+def _by_id_or_location(registry: Registry, name: str) -> Package:
+    at_location = (p for p in registry.packages if p.location in (name, str(resolve_folder(name))))
+    package = registry.by_id.get(name) or next(at_location, None) or registry.package(name)
+    if package.source == "built-in":
+        raise RunicError("The built-in package cannot be removed.")
+    return package

@@ -1,0 +1,74 @@
+"""Has workers describe the enabled Python packages that the cache does not know."""
+
+import asyncio
+from typing import Any
+
+from runic_mcp.catalog import Catalog
+from runic_mcp.errors import CallError
+from runic_mcp.model import Package, PythonCode
+from runic_mcp.runners.packs import PackRunner
+from runic_mcp.sources.manifest import description_problems
+
+_AT_ONCE = 8
+
+
+class Describer:
+    def __init__(self, catalog: Catalog, packs: PackRunner) -> None:
+        self._catalog = catalog
+        self._packs = packs
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._running: dict[str, tuple[str, asyncio.Task[None], float]] = {}
+
+    def start(self, package: Package) -> "asyncio.Task[None]":
+        """Describe this revision, unless that is under way. The catalog has the outcome when the task ends."""
+        revision, task, _ = self._running.get(package.id, (None, None, 0))
+        if task and revision == package.revision:
+            return task
+        if task:
+            task.cancel()
+        task = asyncio.create_task(self._describe(package))
+        self._running[package.id] = package.revision, task, task.get_loop().time()
+        return task
+
+    def retry_failed(self) -> None:
+        """Try once more the packages that failed to load in an earlier process, where the cause may have passed."""
+        for package in self._catalog.registry.by_id.values():
+            if failed_to_load(package):
+                self.start(package)
+
+    async def settle(self, patience_seconds: float | None = None) -> None:
+        """Wait for the missing descriptions, each until it has been under way for `patience_seconds`."""
+        waiting = [package for package in self._catalog.registry.by_id.values() if package.awaits_description]
+        if tasks := [self.start(package) for package in waiting]:
+            waited = asyncio.get_running_loop().time() - max(self._running[package.id][2] for package in waiting)
+            await asyncio.wait(tasks, timeout=None if patience_seconds is None else max(0, patience_seconds - waited))
+
+    def close(self) -> None:
+        for _, task, _ in self._running.values():
+            task.cancel()
+
+    async def _describe(self, package: Package) -> None:
+        try:
+            async with self._slots:
+                # The user may have disabled it while it waited for its turn.
+                self._catalog.refresh_package(package.id)
+                current = self._catalog.registry.by_id.get(package.id)
+                if current and current.enabled and current.revision == package.revision:
+                    self._catalog.descriptions.put(package, await describe_or_explain(self._packs, package))
+                    self._catalog.rebuild()
+        finally:
+            if self._running.get(package.id, (None, None))[1] is asyncio.current_task():
+                del self._running[package.id]
+
+
+def failed_to_load(package: Package) -> bool:
+    return bool(package.enabled and package.problem and isinstance(package.program, PythonCode))
+
+
+async def describe_or_explain(packs: PackRunner, package: Package) -> dict[str, Any] | str:
+    """The package's description, or the reason why it has no usable one."""
+    try:
+        description = await packs.describe(package)
+    except CallError as error:
+        return str(error)
+    return "; ".join(description_problems(description)) or description

@@ -1,0 +1,99 @@
+"""Puts a call past the guards: before it in the order of their ids, and after it in reverse.
+
+A guard that cannot give its verdict blocks the call.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import to_json
+
+from plugins_sdk._channel import Frame, Kind
+from runic_mcp.errors import CallError
+from runic_mcp.model import Package, Result
+from runic_mcp.registry import settings_problem
+from runic_mcp.runners.base import NotStarted
+from runic_mcp.runners.packs import PackRunner, image_result
+from runic_mcp.runners.secrets import Secrets
+
+_HOOKS = {Kind.BEFORE_CALL: "runic_before_call", Kind.AFTER_CALL: "runic_after_call"}
+
+
+class Guards:
+    """The guards of one call."""
+
+    def __init__(
+        self,
+        active: list[tuple[str, str]],
+        look_up: Callable[[str], Awaitable[Package | None]],
+        packs: PackRunner,
+        tool: str,
+        arguments: dict[str, Any],
+    ) -> None:
+        self._active = active
+        self._look_up = look_up
+        self._packs = packs
+        self._call = {"tool": tool, "arguments": arguments}
+
+    async def before(self) -> None:
+        for guard in self._active:
+            await self._ask(guard, Kind.BEFORE_CALL, self._call)
+
+    async def after(self, result: Result, result_of: Callable[[Any], Result]) -> Result:
+        for guard in reversed(self._active):
+            request = self._call | {"result": result.value, "isImage": result.is_image}
+            if reply := await self._ask(guard, Kind.AFTER_CALL, request):
+                value, frame = reply
+                try:
+                    result = image_result(value) if frame.kind is Kind.IMAGE else result_of(value)
+                except CallError as error:
+                    raise CallError(
+                        f"Blocked by guard {guard[0]}, whose replacement is wrong: {error}", "blocked"
+                    ) from None
+        return result
+
+    async def after_error(self, error: CallError) -> CallError:
+        """An error's text can hold as much as a result, so guards see it too."""
+        text = str(error).encode(errors="replace").decode()
+        for guard in reversed(self._active):
+            if reply := await self._ask(guard, Kind.AFTER_CALL, self._call | {"result": text, "failed": True}):
+                text = reply[0] if isinstance(reply[0], str) else to_json(reply[0]).decode()
+        return CallError(text, error.outcome)
+
+    async def _ask(self, guard: tuple[str, str], kind: Kind, request: dict[str, Any]) -> tuple[Any, Frame] | None:
+        while True:
+            package = await self._usable(*guard)
+            try:
+                with suppress(NotStarted):
+                    # Loading it before the call, even with no hook for that, spares a call whose result is lost.
+                    await self._packs.prepare(package)
+                    if _HOOKS[kind] not in package.description.guard_hooks:
+                        return None
+                    async with asyncio.timeout(package.time_limit()):
+                        return await self._packs.request(package, kind, to_json(request))
+            except TimeoutError:
+                raise _blocked(package.id, f"gave no answer within its limit of {package.time_limit():g} s") from None
+            except CallError as error:
+                reason = Secrets(package).mask(str(error))
+                if error.outcome == "error":
+                    raise CallError(f"Denied by guard {package.id}: {reason}", "denied") from None
+                raise _blocked(package.id, f"failed ({reason})") from None
+
+    async def _usable(self, guard_id: str, origin: str) -> Package:
+        package = await self._look_up(guard_id)
+        if not package or package.origin != origin:
+            raise _blocked(guard_id, f"has gone missing from {origin}")
+        if not package.enabled:
+            raise _blocked(guard_id, "is switched off but is still a guard")
+        if problem := package.problem or settings_problem(package):
+            raise _blocked(guard_id, f"is broken ({problem})")
+        if not package.description.guard_hooks:
+            raise _blocked(guard_id, "no longer has a guard hook")
+        return package
+
+
+def _blocked(guard_id: str, cause: str) -> CallError:
+    advice = f"Mend it, or do without it: runic mcp disable {guard_id}"
+    return CallError(f"Blocked, because guard {guard_id} {cause}. {advice}", "blocked")

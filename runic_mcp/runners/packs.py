@@ -1,0 +1,110 @@
+"""Runs Python packages, each in a warm worker of its own that starts at its first call."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import to_json
+
+from plugins_sdk._channel import Frame, Kind
+from plugins_sdk._results import as_structured
+from runic_mcp.errors import CallError
+from runic_mcp.model import OnProgress, Package, Result, Tool
+from runic_mcp.runners.base import NotStarted
+from runic_mcp.runners.journal import Journal
+from runic_mcp.runners.process import Processes
+from runic_mcp.runners.secrets import Secrets
+from runic_mcp.runners.worker import Worker
+from runic_mcp.schemas import parse_strictly
+
+IDLE_SECONDS = 600.0
+
+
+class PackRunner:
+    def __init__(self, processes: Processes, journal: Journal, idle_seconds: float = IDLE_SECONDS) -> None:
+        self._processes = processes
+        self._journal = journal
+        self._idle_seconds = idle_seconds
+        self._workers: dict[str, Worker] = {}
+
+    def is_ready(self, package: Package) -> bool:
+        worker = self._current_worker(package)
+        return worker is not None and worker.loaded.done()
+
+    async def prepare(self, package: Package) -> None:
+        worker = self._current_worker(package)
+        if worker is None:
+            if outdated := self._workers.get(package.id):
+                outdated.retire()
+            worker = self._workers[package.id] = Worker(package, self._processes, self._journal, describe=False)
+        loaded = await asyncio.shield(worker.loaded)
+        # A worker that was replaced while it loaded says nothing of the package.
+        if loaded.kind is not Kind.VALUE and self._workers.get(package.id) is worker:
+            raise CallError(f"Package {package.id} failed to load: {_text_of(loaded)}")
+
+    async def call(
+        self, package: Package, tool: Tool, arguments: dict[str, Any], on_progress: OnProgress | None
+    ) -> Result:
+        payload = tool.name.encode() + b"\n" + to_json(arguments)
+        value, frame = await self.request(package, Kind.CALL, payload, on_progress)
+        if frame.kind is Kind.IMAGE:
+            return image_result(value)
+        text = value if isinstance(value, str) else frame.payload.decode()
+        return Result(value, text, as_structured(value, tool.wraps_result))
+
+    def result_of(self, tool: Tool, value: Any) -> Result:
+        text = value if isinstance(value, str) else to_json(value).decode()
+        return Result(value, text, as_structured(value, tool.wraps_result))
+
+    async def request(
+        self, package: Package, kind: Kind, payload: bytes, on_progress: OnProgress | None = None
+    ) -> tuple[Any, Frame]:
+        """Send one request to the prepared worker, and return the value of its reply."""
+        worker = self._current_worker(package)
+        if worker is None or not worker.loaded.done():
+            raise NotStarted
+        frame = await worker.request(kind, payload, on_progress)
+        if frame.kind is Kind.TOOL_ERROR:
+            raise CallError(_text_of(frame), "error")
+        if frame.kind is Kind.FAULT:
+            raise CallError(f"Package {package.id} failed: {_text_of(frame)}")
+        try:
+            return parse_strictly(frame.payload), frame
+        except ValueError as error:
+            raise CallError(f"Package {package.id} failed: the result is not usable JSON: {error}") from None
+
+    async def describe(self, package: Package) -> dict[str, Any]:
+        """Load the package in a process that ends straight afterwards. A CallError says why it did not load."""
+        worker = Worker(package, self._processes, self._journal, describe=True)
+        try:
+            frame = await asyncio.shield(worker.loaded)
+        finally:
+            worker.retire()
+        if frame.kind is not Kind.VALUE:
+            raise CallError(f"it failed to load: {Secrets(package).mask(_text_of(frame))}")
+        try:
+            description: dict[str, Any] = parse_strictly(frame.payload)
+        except ValueError as error:
+            raise CallError(f"its schemas are not usable JSON: {error}") from None
+        return description
+
+    def retire_unneeded(self, current: Mapping[str, Package]) -> None:
+        """End the workers that are idle or run outdated code, each once its calls have finished."""
+        idle_since = asyncio.get_running_loop().time() - self._idle_seconds
+        for package_id, worker in list(self._workers.items()):
+            package = current.get(package_id)
+            is_wanted = package and package.enabled and package.revision == worker.revision
+            if not is_wanted or (worker.last_used < idle_since and not worker.is_busy):
+                self._workers.pop(package_id).retire()
+
+    def _current_worker(self, package: Package) -> Worker | None:
+        worker = self._workers.get(package.id)
+        return worker if worker and not worker.retired and worker.revision == package.revision else None
+
+
+def image_result(block: dict[str, str]) -> Result:
+    return Result(block, to_json(block).decode(), is_image=True)
+
+
+def _text_of(frame: Frame) -> str:
+    return frame.payload.decode(errors="replace")

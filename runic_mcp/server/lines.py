@@ -1,0 +1,82 @@
+"""Splits the client's bytes into JSON-RPC messages, with no I/O. Memory stays bounded whatever arrives."""
+
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from mcp import types
+from pydantic_core import from_json
+
+from runic_mcp.model import REQUEST_LIMIT_BYTES
+
+_EDGE_BYTES = 512
+_ID_AT_END = re.compile(rb'[,{]\s*"id"\s*:\s*(-?\d+|"[^"\\]*")\s*(?:,\s*"\w+"\s*:\s*"[^"\\]*"\s*)*}\s*$')
+
+
+class Line(NamedTuple):
+    data: bytes
+    too_long: bool = False
+    """If so, `data` holds only the two ends of the line."""
+
+
+class Refused(Exception):
+    def __init__(self, line: Line, code: int, message: str) -> None:
+        error = types.ErrorData(code=code, message=message)
+        self.reply = types.JSONRPCError(jsonrpc="2.0", id=_find_id(line.data), error=error)
+
+
+class LineSplitter:
+    def __init__(self, limit: int = REQUEST_LIMIT_BYTES) -> None:
+        self._limit = limit
+        self._start = bytearray()
+        self._too_long = False
+
+    def feed(self, data: bytes) -> list[Line]:
+        """Return the lines that `data` completes. No bytes means the end, which completes the last."""
+        *ends, rest = (data or b"\n").split(b"\n")
+        lines = []
+        for end in ends:
+            self._extend(end)
+            if self._start and not self._start.isspace():
+                lines.append(Line(bytes(self._start), self._too_long))
+            self._start.clear()
+            self._too_long = False
+        self._extend(rest)
+        return lines
+
+    def _extend(self, data: bytes) -> None:
+        self._start += data
+        if self._too_long or len(self._start) > self._limit:
+            self._too_long = True
+            del self._start[_EDGE_BYTES:-_EDGE_BYTES]
+
+
+def parse_line(line: Line) -> types.JSONRPCMessage:
+    """The message, or Refused with the reply to send."""
+    if line.too_long:
+        raise Refused(line, types.INVALID_REQUEST, f"The request is past the limit of {REQUEST_LIMIT_BYTES >> 20} MiB")
+    try:
+        document = from_json(line.data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+    except ValueError as error:
+        raise Refused(line, types.PARSE_ERROR, f"Parse error: {error}") from None
+    try:
+        match document:
+            case {"id": _, "method": str(method)} if not method.startswith("notifications/"):
+                return types.JSONRPCRequest.model_validate(document, by_name=False)
+            case _:
+                return types.jsonrpc_message_adapter.validate_python(document, by_name=False)
+    except ValueError:
+        raise Refused(line, types.INVALID_REQUEST, "Invalid request: this is not a JSON-RPC 2.0 message") from None
+
+
+def _find_id(data: bytes) -> types.RequestId | None:
+    """Clients write the id first or last. With it, a refusal reaches the caller that is waiting."""
+    with suppress(ValueError):
+        if at_end := _ID_AT_END.search(data[-_EDGE_BYTES:]):
+            found: types.RequestId = from_json(at_end[1])
+            return found
+        # Up to a comma, so that a number is not cut short.
+        match from_json(data[:_EDGE_BYTES].rpartition(b",")[0] + b",", allow_partial=True):
+            case {"id": int() | str() as request_id} if not isinstance(request_id, bool):
+                return request_id
+    return None

@@ -1,0 +1,171 @@
+"""The SDK's read and write streams on non-blocking stdin and stdout, without the stock transport's thread hops.
+
+Reading stops while too much is unanswered or unwritten, and end-of-file is held back until the calls have finished.
+"""
+
+import asyncio
+import os
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from typing import Self
+
+import anyio
+from mcp import types
+from mcp.shared.message import ServerMessageMetadata, SessionMessage
+
+from runic_mcp.runners.pipes import Inlet, Outlet
+from runic_mcp.server.lines import Line, LineSplitter, Refused, parse_line
+
+OPEN_REQUESTS_LIMIT = 1024
+FINISH_SECONDS = 3.0
+
+_OPEN_BYTES_LIMIT = 64 * 2**20
+_READ_AHEAD_BYTES = 2**16
+_BACKLOG_BYTES = 2**20
+
+
+class Stdio:
+    def __init__(self, has_room: asyncio.Event) -> None:
+        """`has_room` is kept set while the client takes what is written."""
+        self._has_room = has_room
+        self._loop = asyncio.get_running_loop()
+        self._splitter = LineSplitter()
+        self._lines: deque[Line] = deque()
+        self._unread_bytes = 0
+        self._open: dict[types.RequestId, list[int]] = {}
+        self._open_count = self._open_bytes = 0
+        self._waiter: asyncio.Future[None] | None = None
+        self._input_ended = self._stopping = False
+        self._was_blocking = {descriptor: os.get_blocking(descriptor) for descriptor in (0, 1)}
+        self._output = Outlet(os.dup(1), self._on_drained)
+        self._input = Inlet(os.dup(0), self._on_data)
+
+    def stop(self) -> None:
+        """End now, without waiting for calls."""
+        self._stopping = True
+        self._has_room.set()
+        self._wake()
+
+    async def close(self) -> None:
+        """Let the client take the last answers, and leave a shared terminal as it was."""
+        unwritten = None
+        while len(self._output.backlog) not in (0, unwritten):
+            unwritten = len(self._output.backlog)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed(), 0.5 if self._stopping else FINISH_SECONDS)
+        self._input.close()
+        self._output.close()
+        for descriptor, blocking in self._was_blocking.items():
+            os.set_blocking(descriptor, blocking)
+
+    async def receive(self) -> SessionMessage | Exception:
+        while not self._stopping:
+            if self._lines and self._can_take_more():
+                line = self._take_line()
+                try:
+                    return self._admit(parse_line(line), len(line.data))
+                except Refused as refusal:
+                    self._write(refusal.reply)
+            elif self._input_ended and not self._lines:
+                await self._let_calls_finish()
+                break
+            else:
+                await self._changed()
+        self._input_ended = True
+        raise anyio.EndOfStream
+
+    async def send(self, item: SessionMessage, /) -> None:
+        message = item.message
+        if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
+            self._write(message)
+            self._settle(message.id)
+        else:
+            await self._has_room.wait()  # Nothing else bounds notifications.
+            self._write(message)
+
+    async def __anext__(self) -> SessionMessage | Exception:
+        try:
+            return await self.receive()
+        except anyio.EndOfStream:
+            raise StopAsyncIteration from None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """The SDK closes each direction apart. The descriptors stay open until `close`."""
+
+    def _on_data(self, data: bytes) -> None:
+        self._input_ended = not data
+        for line in self._splitter.feed(data):
+            self._lines.append(line)
+            self._unread_bytes += len(line.data)
+        if self._unread_bytes > _READ_AHEAD_BYTES:
+            self._input.pause()
+        if self._lines or not data:
+            self._wake()
+
+    def _take_line(self) -> Line:
+        line = self._lines.popleft()
+        self._unread_bytes -= len(line.data)
+        if self._unread_bytes <= _READ_AHEAD_BYTES:
+            self._input.resume()
+        return line
+
+    def _can_take_more(self) -> bool:
+        within_limits = self._open_count < OPEN_REQUESTS_LIMIT and self._open_bytes < _OPEN_BYTES_LIMIT
+        return within_limits and self._has_room.is_set()
+
+    def _admit(self, message: types.JSONRPCMessage, size: int) -> SessionMessage:
+        # A subscription stays open for good, so it is no call to wait for.
+        if not isinstance(message, types.JSONRPCRequest) or message.method == "subscriptions/listen":
+            return SessionMessage(message)
+        self._open.setdefault(message.id, []).append(size)
+        self._open_count += 1
+        self._open_bytes += size
+        return SessionMessage(
+            message, ServerMessageMetadata(on_request_unanswered=partial(self._cancelled, message.id))
+        )
+
+    async def _cancelled(self, request_id: types.RequestId) -> None:
+        self._settle(request_id)
+
+    def _settle(self, request_id: types.RequestId | None) -> None:
+        if request_id is not None and (sizes := self._open.get(request_id)):
+            self._open_count -= 1
+            self._open_bytes -= sizes.pop()
+            if not sizes:
+                del self._open[request_id]
+            if self._lines or self._input_ended:
+                self._wake()
+
+    async def _let_calls_finish(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FINISH_SECONDS):
+                while self._open and not self._stopping:
+                    await self._changed()
+
+    def _write(self, message: types.JSONRPCMessage) -> None:
+        self._output.write(message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+        if len(self._output.backlog) > _BACKLOG_BYTES and not self._stopping:
+            self._has_room.clear()
+
+    def _on_drained(self) -> None:
+        self._stopping |= self._output.closed
+        self._has_room.set()
+        self._wake()
+
+    def _changed(self) -> "asyncio.Future[None]":
+        self._waiter = self._loop.create_future()
+        return self._waiter
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)

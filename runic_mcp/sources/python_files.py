@@ -1,0 +1,25 @@
+"""Finds the files whose edit changes a Python package while its version stays the same."""
+
+import os
+
+import plugins_sdk
+from runic_mcp.stamps import Stamps, stamp, take_stamps
+
+_NOT_SOURCE = frozenset({"__pycache__", "build", "dist", "node_modules", "tests"})
+
+SDK_STAMP = take_stamps([plugins_sdk.__file__])
+"""Part of every Python package's revision, because another SDK may describe it differently."""
+
+
+def stamp_python_tree(root: str) -> tuple[Stamps, Stamps]:
+    """Stamps of the `.py` files below `root`, and of the folders in which more could appear."""
+    files: Stamps = {}
+    folders: Stamps = {root: stamp(root)}
+    for folder, subfolders, names in os.walk(root):
+        if "pyvenv.cfg" in names and folder != root:
+            subfolders.clear()
+            continue
+        subfolders[:] = [name for name in subfolders if name not in _NOT_SOURCE and not name.startswith(".")]
+        folders |= take_stamps(os.path.join(folder, name) for name in subfolders)
+        files |= take_stamps(os.path.join(folder, name) for name in names if name.endswith(".py"))
+    return files, folders
