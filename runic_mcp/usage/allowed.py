@@ -1,0 +1,128 @@
+"""The allow-list. Only the keys named here are stored or shown, so nothing about an account can pass.
+
+It is a plain table because the status line goes through it on every turn, and cannot wait for pydantic to load.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from runic_mcp.usage.values import as_date, as_flag, as_number, as_text
+
+_SOURCES = ("web", "oauth", "cli", "api", "local")
+
+
+class Value(NamedTuple):
+    rule: str
+    convert: Callable[[Any], Any]
+
+
+class Array(NamedTuple):
+    item: "Shape"
+
+
+class Record(NamedTuple):
+    required: dict[str, "Shape"]
+    optional: dict[str, "Shape"]
+
+    @property
+    def fields(self) -> dict[str, "Shape"]:
+        return self.required | self.optional
+
+
+Shape = Value | Array | Record
+
+_NUMBER = Value("a number", as_number)
+_FLAG = Value("true or false", as_flag)
+_TEXT = Value("text", as_text)
+_DATE = Value("an ISO 8601 date", as_date)
+_ID = Value("a provider's id", lambda value: (as_text(value) or "").strip() or None)
+_SOURCE = Value("text", lambda value: value if value in _SOURCES else "other")
+
+_WINDOW = Record(
+    {"usedPercent": _NUMBER},
+    {"windowMinutes": _NUMBER, "resetsAt": _DATE, "resetDescription": _TEXT, "label": _TEXT, "hasKnownLimit": _FLAG},
+)
+_BALANCE = Record(
+    {"available": _NUMBER},
+    {
+        "currency": _TEXT,
+        "components": Array(Record({"label": _TEXT, "amount": _NUMBER}, {})),
+        "lifetimeSpent": _NUMBER,
+        "apiCallsAllowed": _FLAG,
+        "reportedSpend": Record({}, {"today": _NUMBER, "thisWeek": _NUMBER, "thisMonth": _NUMBER, "scope": _TEXT}),
+    },
+)
+_GRANT = Record({"remaining": _NUMBER}, {"name": _TEXT, "granted": _NUMBER, "expiresAt": _DATE})
+_API_CREDITS = Record({"available": _NUMBER}, {"currencyCode": _TEXT, "fetchedAt": _DATE, "grants": Array(_GRANT)})
+_EXTRA_USAGE = Record(
+    {"used": _NUMBER},
+    {
+        "limit": _NUMBER,
+        "currencyCode": _TEXT,
+        "period": _TEXT,
+        "resetsAt": _DATE,
+        "updatedAt": _DATE,
+        "isEnabled": _FLAG,
+        "balance": _NUMBER,
+        "includedMonthlyCreditUSD": _NUMBER,
+        "includedCreditNextGrantAt": _DATE,
+        "apiCredits": _API_CREDITS,
+    },
+)
+PROVIDER = Record(
+    {"id": _ID},
+    {
+        "updatedAt": _DATE,
+        "primary": _WINDOW,
+        "secondary": _WINDOW,
+        "tertiary": _WINDOW,
+        "creditsRemaining": _NUMBER,
+        "creditsUpdatedAt": _DATE,
+        "creditsHasError": _FLAG,
+        "balance": _BALANCE,
+        "extraUsage": _EXTRA_USAGE,
+        "source": _SOURCE,
+        "hasError": _FLAG,
+    },
+)
+SNAPSHOT = Record(
+    {"generatedAt": _DATE, "providers": Array(PROVIDER)},
+    {"refreshFrequency": _TEXT, "refreshStatus": _TEXT, "lastRefreshAt": _DATE},
+)
+
+
+def keep(shape: Shape, value: Any, faults: list[str], path: str = "") -> Any:
+    """The part of the value that fits the shape, or None. What does not fit is named in `faults`, but not quoted."""
+    if isinstance(shape, Value):
+        kept = None if value is None else shape.convert(value)
+        if kept is not None:
+            return kept
+        rule = shape.rule
+    elif isinstance(shape, Array):
+        if isinstance(value, list):
+            items = (keep(shape.item, item, faults, f"{path}[{index}]") for index, item in enumerate(value))
+            return [item for item in items if item is not None]
+        rule = "an array"
+    else:
+        if isinstance(value, dict):
+            return _keep_record(shape, value, faults, path)
+        rule = "an object"
+    faults.append(f"{path or 'the top level'} must be {rule}")
+    return None
+
+
+def _keep_record(shape: Record, value: dict[str, Any], faults: list[str], path: str) -> dict[str, Any] | None:
+    record = {}
+    for key, field in shape.fields.items():
+        if value.get(key) is None and key not in shape.required:
+            continue
+        kept = keep(field, value.get(key), faults, f"{path}.{key}" if path else key)
+        if kept is not None:
+            record[key] = kept
+        elif key in shape.required:
+            return None
+    return record
+
+
+def summary(faults: list[str]) -> str:
+    return "; ".join(faults[:3]) + (f"; and {len(faults) - 3} more" if len(faults) > 3 else "")

@@ -1,0 +1,112 @@
+"""`mcp-usage.json`: each reader's last reading of each provider. An older reading never replaces a newer one."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from runic_mcp.errors import RunicError
+from runic_mcp.store.files import damaged, read_if_present, write_atomically
+from runic_mcp.store.home import Home
+from runic_mcp.usage.allowed import PROVIDER, Array, Record, keep, summary
+from runic_mcp.usage.dates import from_epoch
+from runic_mcp.usage.readings import Reading, has_numbers, newest
+from runic_mcp.usage.values import as_date, as_number, at, parse_json
+
+FORMAT_VERSION = 1
+
+Change = Literal["updated", "unchanged", "older", "failed"]
+
+
+def stored_path(home: Home) -> Path:
+    return home.root / "mcp-usage.json"
+
+
+class StoredReadings:
+    """Edits the parsed document in place, so keys that we do not know survive."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self._document = document
+        self._is_changed = False
+
+    @classmethod
+    def read(cls, home: Home) -> "StoredReadings":
+        path = stored_path(home)
+        data = read_if_present(path)
+        if data is None:
+            return cls({"version": FORMAT_VERSION, "generatedAt": None, "readers": {}})
+        try:
+            document = parse_json(data)
+        except ValueError as error:
+            raise damaged(path, error) from None
+        version = as_number(at(document, "version"))
+        if version is not None and version > FORMAT_VERSION:
+            raise RunicError(f"{path} has format version {version}, from a newer runic-mcp. Upgrade runic-mcp.")
+        if faults := _faults_in(document):
+            raise damaged(path, summary(faults))
+        return cls(document)
+
+    @classmethod
+    @contextmanager
+    def editing(cls, home: Home, wait_seconds: float = 10) -> Iterator["StoredReadings"]:
+        with home.lock("usage", wait_seconds):
+            stored = cls.read(home)
+            yield stored
+            if stored._is_changed:
+                stored._document["generatedAt"] = from_epoch(time.time())
+                write_atomically(stored_path(home), json.dumps(stored._document, indent=2).encode() + b"\n")
+
+    @property
+    def generated_at(self) -> str | None:
+        return as_date(self._document["generatedAt"])
+
+    def readings(self) -> list[Reading]:
+        return [keep(PROVIDER, entry, []) for entries in self._document["readers"].values() for entry in entries]
+
+    def last(self, reader: str, provider: str) -> Reading | None:
+        entry = self._entry(reader, provider)
+        return entry and keep(PROVIDER, entry, [])
+
+    def record(self, reader: str, reading: Reading) -> Change:
+        """A reading that is older, or has no numbers, changes only `hasError`."""
+        last = self.last(reader, reading["id"])
+        is_superseded = last is not None and newest([reading, last]) is last
+        kept = last | {"hasError": reading["hasError"]} if last and is_superseded else reading
+        if kept != last:
+            self._put(reader, kept)
+        if not has_numbers(reading):
+            return "failed"
+        if is_superseded:
+            return "older"
+        return "unchanged" if kept == last else "updated"
+
+    def _entry(self, reader: str, provider: str) -> dict[str, Any] | None:
+        return next((entry for entry in self._document["readers"].get(reader, ()) if entry["id"] == provider), None)
+
+    def _put(self, reader: str, reading: Reading) -> None:
+        entry = self._entry(reader, reading["id"])
+        if entry is None:
+            self._document["readers"].setdefault(reader, []).append(dict(reading))
+        else:
+            for key in PROVIDER.fields.keys() - reading.keys():
+                entry.pop(key, None)
+            for key, value in reading.items():
+                entry[key] = _unknown_part(key, entry.get(key)) | value if isinstance(value, dict) else value
+        self._is_changed = True
+
+
+def _unknown_part(key: str, old: Any) -> dict[str, Any]:
+    shape = PROVIDER.fields[key]
+    assert isinstance(shape, Record)
+    return {name: value for name, value in (old or {}).items() if name not in shape.fields}
+
+
+def _faults_in(document: Any) -> list[str]:
+    if as_number(at(document, "version")) != FORMAT_VERSION or not isinstance(at(document, "readers"), dict):
+        return [f'it must be an object with "version": {FORMAT_VERSION} and an object of "readers"']
+    faults = [] if as_date(at(document, "generatedAt")) else ["generatedAt must be an ISO 8601 date"]
+    for reader, entries in document["readers"].items():
+        keep(Array(PROVIDER), entries, faults, f"readers[{json.dumps(reader)}]")
+    return faults

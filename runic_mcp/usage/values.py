@@ -1,0 +1,46 @@
+"""Takes typed values out of other programs' JSON. A value of the wrong kind is None, never a guess."""
+
+import json
+import re
+from typing import Any
+
+from runic_mcp.usage.dates import from_epoch, to_epoch
+
+_LARGEST_EXACT_NUMBER = 2**53
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def parse_json(data: bytes) -> Any:
+    """Raises ValueError, which never quotes the data. NaN is let in, so that it costs one value and not the file."""
+    try:
+        return json.loads(data)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"it is not UTF-8 text (byte {error.start})") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def at(document: Any, *keys: str) -> Any:
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def as_number(value: Any) -> float | None:
+    # NaN fails the comparison too.
+    return value if type(value) in (int, float) and abs(value) <= _LARGEST_EXACT_NUMBER else None
+
+
+def as_flag(value: Any) -> bool | None:
+    return value if isinstance(value, bool) else None
+
+
+def as_text(value: Any) -> str | None:
+    return value if isinstance(value, str) and not _SURROGATE.search(value) else None
+
+
+def as_date(value: Any) -> str | None:
+    try:
+        return from_epoch(to_epoch(value)) if isinstance(value, str) else None
+    except ValueError:
+        return None
