@@ -1,0 +1,95 @@
+"""`config`."""
+
+import click
+
+from runic_mcp.cli.output import clean, print_json, tell
+from runic_mcp.clients.command import passing_command_notice, serve_command
+from runic_mcp.clients.entries import Entry, with_entry
+from runic_mcp.clients.environment import home_variable, interpreters_needed
+from runic_mcp.clients.proposal import notices_about, proposed_entry
+from runic_mcp.clients.table import CLIENTS, Client
+from runic_mcp.errors import did_you_mean
+from runic_mcp.store.home import Home
+
+_NAMES = ", ".join(CLIENTS)
+
+
+def _client_named(context: click.Context, parameter: click.Parameter, name: str | None) -> Client | None:
+    if name is None or context.resilient_parsing:
+        return None
+    if name.lower() not in CLIENTS:
+        raise click.UsageError(clean(f"There is no client {name}.{did_you_mean(name, CLIENTS)} Choose from {_NAMES}."))
+    return CLIENTS[name.lower()]
+
+
+@click.command()
+@click.option(
+    "--client",
+    metavar="NAME",
+    callback=_client_named,
+    shell_complete=lambda context, parameter, typed: [name for name in CLIENTS if name.startswith(typed)],
+    help=f"One of {_NAMES}.",
+)
+@click.option("--write", is_flag=True, help="Add the entry to the client's file, or bring it up to date.")
+@click.option("--remove", is_flag=True, help="Take the entry out of the client's file.")
+def config(client: Client | None, write: bool, remove: bool) -> None:
+    """Print a client's entry, or put it in that client's file.
+
+    Only the entry called runic is changed, and the file as it was is kept beside it.
+
+    \b
+    Example:
+      runic mcp config --client claude-desktop --write
+    """
+    if write and remove:
+        raise click.UsageError("Give --write or --remove, not both.")
+    if client is None and (write or remove):
+        raise click.UsageError(f"Say whose file to edit with --client NAME. Choose from {_NAMES}.")
+    if client is None:
+        _print_common_entry()
+    elif write or remove:
+        _edit(client, write)
+    else:
+        _print_entry(client)
+
+
+def _print_common_entry() -> None:
+    entry = Entry(serve_command(), home_variable(Home.locate(), {}))
+    # Claude Desktop's form is the one that most clients have adopted.
+    print_json(with_entry(CLIENTS["claude-desktop"], {}, entry))
+    if notice := passing_command_notice(entry.argv[0]):
+        tell(notice)
+
+
+def _print_entry(client: Client) -> None:
+    from runic_mcp.catalog import Catalog
+    from runic_mcp.clients.config_file import config_path
+    from runic_mcp.clients.toml_editor import render
+
+    catalog = Catalog(Home.locate())
+    interpreters = interpreters_needed(catalog.registry.packages)
+    entry = proposed_entry(client, serve_command(), catalog.home, interpreters, Entry())
+    document = with_entry(client, {}, entry)
+    if client.syntax == "toml":
+        click.echo(clean(render(document), keep="\n"), nl=False)
+    else:
+        print_json(document)
+    advice = passing_command_notice(entry.argv[0]) or f"To put it there, run: {client.write_command}"
+    tell("\n".join([f"This belongs in {config_path(client)}", advice, *notices_about(client, entry)]))
+
+
+def _edit(client: Client, write: bool) -> None:
+    from runic_mcp.catalog import Catalog
+    from runic_mcp.clients.connecting import connect, disconnect
+
+    outcome = connect(client, Catalog(Home.locate())) if write else disconnect(client)
+    if outcome.changed:
+        tell(f"{'Wrote the entry to' if write else 'Removed the entry from'} {outcome.path}")
+    else:
+        tell(f"{outcome.path} {'is up to date' if write else 'has no entry for runic'}. Nothing was changed.")
+    if outcome.backup:
+        tell(f"The file as it was is in {outcome.backup}")
+    for notice in outcome.notices:
+        tell(notice)
+    if outcome.changed:
+        tell(f"Restart {client.title} for this to take effect.")

@@ -1,0 +1,1 @@
+"""Connects AI clients: what each one needs, and how its config file is edited."""
