@@ -51,6 +51,10 @@ class Catalog:
         elif not (unchanged(self._state_files) and unchanged(package.files)):
             self.scan()
 
+    def enabled_folders(self) -> dict[str, str | None]:
+        """The folders that are switched on, present or not, each with the id that it was enabled under."""
+        return {folder: self._config.approved_id(folder) for folder, enabled in self._switches.items() if enabled}
+
     def _read_switches(self) -> dict[str, bool]:
         try:
             return Registrations.read(self.home).switches()

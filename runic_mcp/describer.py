@@ -1,6 +1,7 @@
 """Has workers describe the enabled Python packages that the cache does not know."""
 
 import asyncio
+from collections import Counter
 from typing import Any
 
 from runic_mcp.catalog import Catalog
@@ -10,6 +11,7 @@ from runic_mcp.runners.packs import PackRunner
 from runic_mcp.sources.manifest import description_problems
 
 _AT_ONCE = 8
+_CHANGES_IN_A_ROW = 5
 
 
 class Describer:
@@ -18,6 +20,7 @@ class Describer:
         self._packs = packs
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._running: dict[str, tuple[str, asyncio.Task[None], float]] = {}
+        self._changes_in_a_row: Counter[str] = Counter()
 
     def start(self, package: Package) -> "asyncio.Task[None]":
         """Describe this revision, unless that is under way. The catalog has the outcome when the task ends."""
@@ -51,14 +54,27 @@ class Describer:
         try:
             async with self._slots:
                 # The user may have disabled it while it waited for its turn.
-                self._catalog.refresh_package(package.id)
-                current = self._catalog.registry.by_id.get(package.id)
-                if current and current.enabled and current.revision == package.revision:
-                    self._catalog.descriptions.put(package, await describe_or_explain(self._packs, package))
-                    self._catalog.rebuild()
+                if (current := self._if_enabled(package.id)) and current.revision == package.revision:
+                    self._record(package, await describe_or_explain(self._packs, package))
         finally:
             if self._running.get(package.id, (None, None))[1] is asyncio.current_task():
                 del self._running[package.id]
+
+    def _record(self, package: Package, outcome: dict[str, Any] | str) -> None:
+        current = self._if_enabled(package.id)
+        if current and current.revision != package.revision:
+            self._changes_in_a_row[package.id] += 1
+            if self._changes_in_a_row[package.id] >= _CHANGES_IN_A_ROW:  # Describing it again would never end.
+                package, outcome = current, "it rewrites its own Python files each time it loads; write them elsewhere"
+        else:
+            del self._changes_in_a_row[package.id]
+        self._catalog.descriptions.put(package, outcome)
+        self._catalog.rebuild()
+
+    def _if_enabled(self, package_id: str) -> Package | None:
+        self._catalog.refresh_package(package_id)
+        package = self._catalog.registry.by_id.get(package_id)
+        return package if package and package.enabled and isinstance(package.program, PythonCode) else None
 
 
 def failed_to_load(package: Package) -> bool:

@@ -83,15 +83,21 @@ class Guards:
 
     async def _usable(self, guard_id: str, origin: str) -> Package:
         package = await self._look_up(guard_id)
-        if not package or package.origin != origin:
-            raise _blocked(guard_id, f"has gone missing from {origin}")
-        if not package.enabled:
-            raise _blocked(guard_id, "is switched off but is still a guard")
-        if problem := package.problem or settings_problem(package):
-            raise _blocked(guard_id, f"is broken ({problem})")
-        if not package.description.guard_hooks:
-            raise _blocked(guard_id, "no longer has a guard hook")
+        if problem := guard_problem(package, origin):
+            raise _blocked(guard_id, problem)
+        assert package is not None
         return package
+
+
+def guard_problem(package: Package | None, origin: str) -> str | None:
+    """Why the package that now holds a guard's id cannot be that guard."""
+    if not package or package.origin != origin:
+        return f"has gone missing from {origin}"
+    if not package.enabled:
+        return "is switched off but is still a guard"
+    if problem := package.problem or settings_problem(package):
+        return f"is broken ({problem})"
+    return None if package.description.guard_hooks else "no longer has a guard hook"
 
 
 def _blocked(guard_id: str, cause: str) -> CallError:

@@ -47,14 +47,17 @@ class Registry:
     def served(self) -> Iterator[tuple[Package, Tool]]:
         for package in self.by_id.values():
             for tool in package.tools.values():
-                if self.is_on(package, tool) and self._is_selected(package.prefixed(tool)):
+                if self.is_on(package, tool) and is_selected(package.prefixed(tool), self._only):
                     yield package, tool
+
+    def served_names(self) -> list[str]:
+        return [package.prefixed(tool) for package, tool in self.served()]
 
     def callable_tool(self, name: str) -> tuple[Package, Tool]:
         """The tool, or an error that says why it cannot be called."""
         package_id, _, tool_name = name.partition("_")
         package = self.by_id.get(package_id)
-        if not self._is_selected(name):
+        if not is_selected(name, self._only):
             raise CallError(f"This server has no tool {shorten(name)}: it was started with --only.", "refused")
         if package and package.problem:
             raise CallError(f"Package {package.id} is broken: {package.problem}")
@@ -66,7 +69,7 @@ class Registry:
         if package and (tool or not package.tools) and (problem := settings_problem(package)):
             raise CallError(f"Package {package.id} cannot run: {problem}", "refused")
         if not package or not tool:
-            raise CallError(self.unknown("tool", name, (p.prefixed(t) for p, t in self.served())), "refused")
+            raise CallError(self.unknown("tool", name, self.served_names()), "refused")
         if not self.is_on(package, tool):
             raise CallError(f"The tool {name} is disabled. Enable it with: runic mcp enable {name}", "refused")
         return package, tool
@@ -96,9 +99,6 @@ class Registry:
                 return f"The package in {package.location} is invalid: {package.problem}"
         return f"There is no {kind} {shorten(name)}.{did_you_mean(name, known)} See: runic mcp list"
 
-    def _is_selected(self, name: str) -> bool:
-        return not self._only or any(fnmatchcase(name, pattern) for pattern in self._only)
-
     def _with_choices(self, package: Package, switches: dict[str, bool], config: Config) -> Package:
         approved_id = config.approved_id(package.location) if package.is_folder else None
         if approved_id and not package.id:  # A half-saved manifest keeps its id, so that errors can name it.
@@ -108,7 +108,7 @@ class Registry:
             enabled = switches.get(package.location, False) and approved_id in (None, package.id)
         else:
             enabled = choices.enabled or package.source == "built-in"
-        return replace(package, enabled=enabled, choices=choices, settings=effective_settings(choices))
+        return with_settings(package, choices, enabled)
 
     def _precedence(self, package: Package, switches: dict[str, bool], config: Config) -> tuple[bool, ...]:
         """Of two claims to an id, the enabled one wins, then one that works, then one that the user knows."""
@@ -117,10 +117,14 @@ class Registry:
         return not package.enabled, not (package.enabled and approved), bool(package.problem), not known
 
 
-def effective_settings(choices: Choices) -> dict[str, str]:
+def is_selected(name: str, only: Sequence[str]) -> bool:
+    return not only or any(fnmatchcase(name, pattern) for pattern in only)
+
+
+def with_settings(package: Package, choices: Choices, enabled: bool = False) -> Package:
     """A granted variable of the host's environment comes before a stored value."""
     granted = {name: os.environ[name] for glob in choices.pass_env for name in os.environ if fnmatchcase(name, glob)}
-    return {**choices.settings, **granted}
+    return replace(package, enabled=enabled, choices=choices, settings={**choices.settings, **granted})
 
 
 def settings_problem(package: Package) -> str | None:

@@ -1,5 +1,7 @@
 """`install`, `add`, `remove` and `folder`."""
 
+import os
+
 import click
 
 from runic_mcp.catalog import Catalog
@@ -10,7 +12,6 @@ from runic_mcp.errors import RunicError
 from runic_mcp.host import run_with_host
 from runic_mcp.manage.folders import add_folder, drop_registration, resolve_folder
 from runic_mcp.model import Package
-from runic_mcp.registry import Registry
 from runic_mcp.store.files import make_folder
 from runic_mcp.store.home import Home
 
@@ -63,7 +64,7 @@ def remove(name: str) -> None:
     from runic_mcp.manage.installs import uninstall_pack
 
     catalog = Catalog(Home.locate())
-    package = _by_id_or_location(catalog.registry, name)
+    package = _by_id_or_location(catalog, name)
     if package.source == "pip":
         uninstall_pack(catalog, package)
         tell(f"Removed {package.location}, with its environment and its settings.")
@@ -88,8 +89,12 @@ def folder(reveal: bool) -> None:
         raise RunicError("No file manager could be started. Open the folder above yourself.")
 
 
-def _by_id_or_location(registry: Registry, name: str) -> Package:
-    at_location = (p for p in registry.packages if p.location in (name, str(resolve_folder(name))))
+def _by_id_or_location(catalog: Catalog, name: str) -> Package:
+    registry = catalog.registry
+    # A registered path may since have become a symlink, or have gone.
+    places = (name, os.path.abspath(name), str(resolve_folder(name)))
+    gone = [Package("", "registered", path) for path in catalog.enabled_folders()]
+    at_location = (p for place in places for p in (*registry.packages, *gone) if p.location == place)
     package = registry.by_id.get(name) or next(at_location, None) or registry.package(name)
     if package.source == "built-in":
         raise RunicError("The built-in package cannot be removed.")

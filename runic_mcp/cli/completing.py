@@ -11,8 +11,7 @@ def package_ids(context: click.Context, parameter: click.Parameter, typed: str) 
 
 
 def callable_tools(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    names = (package.prefixed(tool) for package, tool in Catalog(Home.locate()).registry.served())
-    return [name for name in names if name.startswith(typed)]
+    return [name for name in Catalog(Home.locate()).registry.served_names() if name.startswith(typed)]
 
 
 def ids_and_tools(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:

@@ -22,14 +22,14 @@ HOST_DISTRIBUTION = "runic-mcp"
 _SDK_LIBRARIES = ("docstring-parser", "pluggy", "pydantic")
 
 
-def build_environment(environment: Path, spec: str, editable: bool, quiet: bool = False) -> list[Package]:
+def build_environment(environment: Path, spec: str, editable: bool, throwaway: bool = False) -> list[Package]:
     """Install `spec` in a new environment, and return its packs."""
     spec = _checked_spec(spec, editable)
     _run_uv(["venv", "--quiet", "--no-project", "--python", sys.executable, str(environment)], environment.parent)
     (environment / "supplied.txt").write_text(f"{HOST_DISTRIBUTION}\n")
     (environment / "not-for-builds.txt").write_text(f"{HOST_DISTRIBUTION}<0\n")
     libraries = [text for text in requires(HOST_DISTRIBUTION) or () if Requirement(text).name in _SDK_LIBRARIES]
-    command = ["pip", "install", "--python", "bin/python", "--compile-bytecode", *(["--quiet"] if quiet else [])]
+    command = ["pip", "install", "--python", "bin/python", "--quiet" if throwaway else "--compile-bytecode"]
     command += ["--excludes", "supplied.txt", "--build-constraints", "not-for-builds.txt"]
     if name := _named_in(spec):
         command += ["--refresh-package", name]

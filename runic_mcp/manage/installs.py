@@ -6,7 +6,6 @@
 import os
 import shutil
 import uuid
-from dataclasses import replace
 from pathlib import Path
 
 from runic_mcp.catalog import Catalog
@@ -16,7 +15,7 @@ from runic_mcp.host import Host
 from runic_mcp.manage.environments import build_environment
 from runic_mcp.manage.switches import editing_config, give_consent, refuse_taken_id
 from runic_mcp.model import Package
-from runic_mcp.registry import effective_settings
+from runic_mcp.registry import with_settings
 from runic_mcp.store.config import Config
 from runic_mcp.store.files import make_folder
 from runic_mcp.store.home import Home
@@ -60,8 +59,7 @@ def uninstall_pack(catalog: Catalog, package: Package) -> None:
 
 async def _try_out(host: Host, package: Package) -> None:
     refuse_taken_id(host.catalog, package)
-    choices = Config.read(host.catalog.home).choices(package)
-    package = replace(package, choices=choices, settings=effective_settings(choices))
+    package = with_settings(package, Config.read(host.catalog.home).choices(package))
     outcome = package.problem or await describe_or_explain(host.packs, package)
     if isinstance(outcome, str):
         raise RunicError(f"{package.location} was not installed, and nothing was changed: {outcome}")

@@ -58,8 +58,12 @@ def read_folder(path: str, source: Source) -> Package:
         description=as_description(manifest, from_code=False),
         timeout_seconds=manifest.get("timeoutSeconds"),
     )
-    if "module" not in manifest:
-        return package
-    sources, subfolders = stamp_python_tree(path)
-    code = PythonCode(os.path.realpath(folder / manifest["module"]), sys.executable, host_import_path(), path)
-    return replace(package, program=code, files=files | sources | SDK_STAMP, folders=subfolders)
+    return with_module(package, manifest["module"]) if "module" in manifest else package
+
+
+def with_module(package: Package, module: str) -> Package:
+    """The folder package, run like a pack from one of its Python files."""
+    folder = package.location
+    sources, subfolders = stamp_python_tree(folder)
+    code = PythonCode(os.path.realpath(os.path.join(folder, module)), sys.executable, host_import_path(), folder)
+    return replace(package, program=code, files=package.files | sources | SDK_STAMP, folders=subfolders)

@@ -1,0 +1,1 @@
+"""Tools for authors. These run the package that the user names, whether or not it is enabled."""

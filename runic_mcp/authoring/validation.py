@@ -1,0 +1,96 @@
+"""Finds all that is wrong with one package."""
+
+import os
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from plugins_sdk._run import MANIFEST_NAME
+from runic_mcp.authoring.code import describe_as_set_up, lagging_entries, module_package
+from runic_mcp.authoring.portability import portability_findings
+from runic_mcp.errors import CallError, RunicError
+from runic_mcp.findings import Finding
+from runic_mcp.host import Host
+from runic_mcp.manage.environments import build_environment
+from runic_mcp.manage.folders import existing_folder, resolve_folder
+from runic_mcp.model import Executable, Package, PythonCode
+from runic_mcp.runners.launch import launch_problem
+from runic_mcp.sources.manifest import description_problems, is_valid_id, manifest_problems, read_manifest
+
+
+async def validate(host: Host, target: str) -> list[Finding]:
+    """`target` is a folder package, a pack's project, or the id of a package."""
+    folder = resolve_folder(target)
+    is_project = any(os.path.exists(folder / name) for name in (MANIFEST_NAME, "pyproject.toml"))
+    if is_project or not is_valid_id(target) or (folder.is_dir() and target not in host.catalog.registry.by_id):
+        folder = existing_folder(target)
+    else:
+        package = host.catalog.registry.package(target)
+        if not package.is_folder:
+            return await _check_pack(host, package)
+        folder = Path(package.location)
+    if (folder / "pyproject.toml").exists() and not (folder / MANIFEST_NAME).exists():
+        return await _check_project(host, folder)
+    return await _check_folder(host, folder)
+
+
+async def _check_project(host: Host, folder: Path) -> list[Finding]:
+    with tempfile.TemporaryDirectory(prefix="runic-validate-") as scratch:
+        try:
+            packages = build_environment(Path(scratch, "environment"), str(folder), editable=True, throwaway=True)
+        except RunicError as error:
+            return [Finding("error", "pyproject.toml", str(error))]
+        return [finding for package in packages for finding in await _check_pack(host, package)]
+
+
+async def _check_pack(host: Host, package: Package) -> list[Finding]:
+    if not package.id or not isinstance(package.program, PythonCode):
+        return [Finding("error", package.location, package.problem)] if package.problem else []
+    subject = package.program.target
+    description, findings = await _check_code(host, package, subject)
+    return findings + list(portability_findings(subject, package.id, description and description["tools"]))
+
+
+async def _check_code(host: Host, package: Package, subject: str) -> tuple[dict[str, Any] | None, list[Finding]]:
+    try:
+        description = await describe_as_set_up(host, package)
+    except CallError as error:
+        return None, [Finding("error", subject, str(error))]
+    findings = [Finding("error", subject, problem) for problem in description_problems(description)]
+    findings += [
+        Finding("warning", subject, f"tool {tool['name']} has no docstring, which is what tells a model when to use it")
+        for tool in description["tools"]
+        if tool["description"] == tool["name"].replace("_", " ")
+    ]
+    if not description["tools"] and not description["guardHooks"]:
+        reason = description["settingsProblem"] or "return them from runic_tools"
+        findings.append(Finding("warning", subject, f"it gives no tools: {reason}"))
+    return description, findings
+
+
+async def _check_folder(host: Host, folder: Path) -> list[Finding]:
+    try:
+        manifest = read_manifest(folder)
+    except RunicError as error:
+        return [Finding("error", str(folder), str(error))]
+    problems = manifest_problems(manifest, folder)
+    findings = [Finding("error", MANIFEST_NAME, problem) for problem in problems]
+    if not isinstance(manifest, dict):
+        return findings
+
+    def is_sound(*keys: str) -> bool:
+        return not any(problem.startswith(keys) for problem in problems)
+
+    if is_sound("executable"):
+        executable = Executable(str(folder / manifest["executable"]), str(folder))
+        if problem := launch_problem(Package("", "registered", str(folder)), executable):
+            findings.append(Finding("error", manifest["executable"], problem))
+    if "module" in manifest and is_sound("module"):
+        package = module_package(folder, manifest, manifest["module"])
+        description, code_findings = await _check_code(host, package, manifest["module"])
+        findings += code_findings
+        if description and is_sound("tools", "settings") and (lagging := lagging_entries(manifest, description)):
+            fix = f"run: runic mcp manifest {shlex.quote(str(folder))}"
+            findings.append(Finding("error", MANIFEST_NAME, f"it lags the code in {', '.join(lagging)}; {fix}"))
+    return findings + list(portability_findings(MANIFEST_NAME, str(manifest.get("id", "")), manifest.get("tools")))

@@ -1,0 +1,1 @@
+"""Checks the whole set-up. It loads the enabled packages, and calls none of their tools."""
