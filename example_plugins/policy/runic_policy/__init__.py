@@ -1,0 +1,39 @@
+"""A guard that denies calls by rule and masks secrets in results."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from plugins_sdk import Call, Image, ToolError, hookimpl
+from runic_policy.masking import Masker
+from runic_policy.patterns import PatternText
+from runic_policy.rules import Rule
+
+
+class Settings(BaseModel):
+    deny: list[Rule] = Field(
+        default=[], description='Calls to deny, as a JSON list of {"tool", "argument", "pattern", "reason"}.'
+    )
+    mask: list[PatternText] = Field(default=[], description="More text to mask, as a JSON list of RE2 patterns.")
+    mask_keys: list[str] = Field(default=[], description="More keys whose text is masked, as a JSON list of globs.")
+    mask_defaults: bool = Field(default=True, description="Whether to mask well-known kinds of secret.")
+
+
+@hookimpl
+def runic_settings() -> type[Settings]:
+    return Settings
+
+
+@hookimpl
+def runic_before_call(call: Call) -> None:
+    for number, rule in enumerate(call.settings.deny, start=1):
+        if rule.matches(call):
+            raise ToolError(f"{rule.reason} (rule {number} of POLICY_DENY)")
+
+
+@hookimpl
+def runic_after_call(call: Call, result: Any) -> Any:
+    if isinstance(result, Image):
+        return None
+    settings: Settings = call.settings
+    return Masker(settings.mask, settings.mask_keys, settings.mask_defaults).mask(result)
