@@ -92,7 +92,9 @@ class _Source:
         start, end = member.start_byte, member.end_byte
         if after and after[0].start_byte == end:
             end, comma = end + 1, []
-        if not self._starts_line(member):
+        if self._bytes[start - 1] in b"[{" and self._bytes[end] == ord(" "):
+            end += 1
+        elif not self._starts_line(member):
             start = len(self._bytes[:start].rstrip(b" \t"))
         elif _LINE_END.match(self._bytes, end) or (
             self._bytes[end : end + 1] in b"]}" and not _follows_comment(member)

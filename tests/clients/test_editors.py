@@ -90,6 +90,10 @@ def test_new_json_follows_the_files_layout(before, after):
     assert edited(json_editor, before, {}, {"r": {"a": [1]}}) == after
 
 
+def test_a_dropped_first_item_leaves_no_gap():
+    assert edited(json_editor, '{"r": ["a", "b"]}', {"r": ["a", "b"]}, {"r": ["b"]}) == '{"r": ["b"]}'
+
+
 def test_a_repeated_key_is_changed_where_it_counts_and_removed_everywhere():
     text = '{"r": 1, "b": 0, "\\u0072": 2}'
     assert edited(json_editor, text, {"r": 2}, {"r": 3}) == text.replace("2}", "3}")
