@@ -21,10 +21,9 @@ IDLE_SECONDS = 600.0
 
 
 class PackRunner:
-    def __init__(self, processes: Processes, journal: Journal, idle_seconds: float = IDLE_SECONDS) -> None:
+    def __init__(self, processes: Processes, journal: Journal) -> None:
         self._processes = processes
         self._journal = journal
-        self._idle_seconds = idle_seconds
         self._workers: dict[str, Worker] = {}
 
     def is_ready(self, package: Package) -> bool:
@@ -88,9 +87,9 @@ class PackRunner:
             raise CallError(f"its schemas are not usable JSON: {error}") from None
         return description
 
-    def retire_unneeded(self, current: Mapping[str, Package]) -> None:
+    def retire_unneeded(self, current: Mapping[str, Package], idle_seconds: float = IDLE_SECONDS) -> None:
         """End the workers that are idle or run outdated code, each once its calls have finished."""
-        idle_since = asyncio.get_running_loop().time() - self._idle_seconds
+        idle_since = asyncio.get_running_loop().time() - idle_seconds
         for package_id, worker in list(self._workers.items()):
             package = current.get(package_id)
             is_wanted = package and package.enabled and package.revision == worker.revision

@@ -18,7 +18,11 @@ from runic_mcp.runners.pipes import Inlet, Outlet
 INHERITED_VARIABLES = ("HOME", "PATH", "TMPDIR", "LANG", "LC_ALL")
 STOP_GRACE_SECONDS = 0.5
 
-_ANCHOR = ("/bin/sh", "-c", "trap '' HUP INT QUIT TERM TSTP TTIN TTOU USR1 USR2; read _; kill -s KILL 0")
+_ANCHOR = (
+    "/bin/sh",
+    "-c",
+    "trap '' HUP INT QUIT PIPE ALRM TERM TSTP TTIN TTOU USR1 USR2; exec >&-; read _; kill -s KILL 0",
+)
 _SPARE_ANCHOR_SECONDS = 2.0
 _OPEN_FILES_WANTED = 8192
 _FLOOD_BYTES = 2**14
@@ -184,11 +188,19 @@ class Processes:
 
     def _take_anchor(self) -> Popen:
         spare, self._spare_anchor = self._spare_anchor, None
-        return spare if spare and spare.poll() is None else self._start_anchor()
+        if spare and spare.poll() is not None:
+            _discard(spare)
+            spare = None
+        anchor = spare or self._start_anchor()
+        # It closes its stdout once it ignores signals. Before that, a package's `kill 0` would end it.
+        assert anchor.stdout is not None
+        with anchor.stdout:
+            anchor.stdout.read(1)
+        return anchor
 
     def _start_anchor(self) -> Popen:
         return subprocess.Popen(
-            _ANCHOR, stdin=self._lifeline, stdout=self._null, stderr=self._null, env={}, process_group=0
+            _ANCHOR, 0, stdin=self._lifeline, stdout=subprocess.PIPE, stderr=self._null, env={}, process_group=0
         )
 
     def _drop_spare_anchor(self) -> None:
@@ -203,5 +215,5 @@ class Processes:
 
 
 def _discard(anchor: Popen) -> None:
-    anchor.kill()
-    anchor.wait()
+    with anchor:
+        anchor.kill()

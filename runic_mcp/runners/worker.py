@@ -104,6 +104,9 @@ class Worker:
         self.loaded.add_done_callback(lambda _: timer.cancel())
 
     def _receive(self, data: bytes) -> None:
+        if not data:  # It is ending, or the pack has closed the channel.
+            self.retired = True
+            self._child.stop(terminate=False)
         try:
             for frame in self._decoder.feed(data):
                 self._deliver(frame)

@@ -19,6 +19,7 @@ class Sandbox:
     def __init__(self, root, runic=None):
         self.root = Path(root).resolve()
         self.runic = str(runic or Path(sys.executable).parent / "runic")
+        self.python = sys.executable
         self.user = self.root / "user"
         self.site = self.root / "site"
         self.work = self.root / "work"

@@ -1,0 +1,59 @@
+"""However the host ends, no process of a package outlives it."""
+
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from tests.support.waiting import is_running, pids_in, wait_until_gone
+
+SPINS_IN_NATIVE_CODE = """
+import ctypes, signal
+def run():
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    child = subprocess.Popen(["sh", "-c", "trap '' TERM HUP; while :; do sleep 1; done"])
+    open(os.path.expanduser("~/p"), "w").write(f"{os.getpid()} {child.pid}\\n")
+    ctypes.PyDLL(None).sleep(600)
+"""
+
+
+@pytest.fixture(scope="module")
+def stubborn(shared_box):
+    shared_box.pack("p", SPINS_IN_NATIVE_CODE, tools="run")
+    shared_box.folder("f", "trap '' TERM HUP INT; kill 0; sleep 600 & echo $$ $! > ~/f; while :; do :; done")
+    shared_box.run("enable", "p")
+    shared_box.run("enable", "f")
+    return shared_box
+
+
+@pytest.fixture
+def box(stubborn):
+    for name in "pf":
+        (stubborn.user / name).unlink(missing_ok=True)
+    return stubborn
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+def test_a_server_takes_its_processes_with_it_and_no_others(box, number):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        client = box.serve()
+        client.begin("p_run")
+        client.begin("f_run")
+        pids = pids_in(box.user / "p") + pids_in(box.user / "f")
+        everything = [child.pid for child in psutil.Process(client.process.pid).children(recursive=True)]
+        client.process.send_signal(number)
+        wait_until_gone(*pids, *everything)
+        assert client.process.wait() == (-number if number == signal.SIGKILL else 0)
+        assert is_running(bystander.pid)
+
+
+@pytest.mark.parametrize("package_id", "pf")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_so_does_a_call_from_the_shell(box, package_id, number):
+    command = box.start("call", f"{package_id}_run", stderr=subprocess.PIPE, text=True)
+    pids = pids_in(box.user / package_id)
+    command.send_signal(number)
+    wait_until_gone(*pids)
+    expected = (-number, "") if number == signal.SIGKILL else (130, "Cancelled.\n")
+    assert (command.wait(), command.stderr.read()) == expected

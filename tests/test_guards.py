@@ -1,0 +1,111 @@
+import shutil
+
+import pytest
+
+GUARD = """
+NAME = "{name}"
+
+@hookimpl
+{prefix}def runic_before_call(call):
+    open(os.path.expanduser("~/order"), "a").write(NAME)
+    action = call.arguments.get(NAME)
+    if action == "deny":
+        raise ToolError(f"not {{call.tool}}")
+    if action == "crash":
+        os._exit(1)
+    if action == "hang":
+        time.sleep(600)
+    return False if action == "return" else None
+
+@hookimpl
+def runic_after_call(call, result):
+    if call.failed:
+        return result.replace("secret", "***")
+    if isinstance(result, dict):
+        result["seen"] = 1 if call.arguments.get(NAME) == "spoil" else result["seen"] + NAME
+"""
+TARGET = """
+def run(ctx: Context, a: str = "", b: str = "", fail: bool = False) -> dict[str, str]:
+    open(os.path.expanduser("~/order"), "a").write("!")
+    ctx.progress(1, 2, "secret")
+    if fail:
+        raise ToolError("a secret")
+    return {"seen": ""}
+
+def picture():
+    return Image(b"png")
+"""
+
+
+def install(box):
+    box.pack("b", GUARD.format(name="b", prefix="async "))
+    box.pack("target", TARGET, tools="run, picture")
+    box.run("enable", "target")
+    return box.pack("a", GUARD.format(name="a", prefix=""))
+
+
+@pytest.fixture(scope="module")
+def server(shared_box):
+    install(shared_box)
+    shared_box.run("enable", "b", "--guard")
+    shared_box.run("enable", "a", "--guard")
+    config = shared_box.home.config
+    config.write_text(config.read_text().replace('"pip:runic-a"]', '"pip:runic-a"]\ntimeout_seconds = 2'))
+    return shared_box.serve("--search")
+
+
+@pytest.fixture
+def order(shared_box):
+    (shared_box.user / "order").write_text("")
+    return (shared_box.user / "order").read_text
+
+
+def test_guards_run_in_the_order_of_their_ids_and_then_in_reverse(server, order):
+    assert server.result("target_run")["structuredContent"] == {"seen": "ba"}
+    assert order() == "ab!"
+    assert server.result("target_picture")["content"] == [{"type": "image", "mimeType": "image/png", "data": "cG5n"}]
+
+
+def test_a_denial_stops_the_call_by_every_route(shared_box, server, order):
+    assert server.error("target_run", b="deny") == "Denied by guard b: not target_run"
+    assert "Denied by guard a" in server.error("runic_call", tool="target_run", arguments={"a": "deny"})
+    assert "Denied by guard a" in shared_box.fails("call", "target_run", "a=deny")
+    assert "!" not in order()
+
+
+@pytest.mark.parametrize(
+    ("action", "cause"), [("crash", "status 1"), ("hang", "limit of 2 s"), ("return", "returned a value")]
+)
+def test_a_guard_that_fails_blocks_the_call_and_is_named(server, order, action, cause):
+    error = server.error("target_run", a=action)
+    assert error.startswith("Blocked, because guard a ")
+    assert cause in error
+    assert "!" not in order()
+    assert server.call("target_run") == {"seen": "ba"}
+
+
+def test_errors_and_progress_are_no_way_around_a_guard(server):
+    params = {"name": "target_run", "arguments": {"fail": True}, "_meta": {"progressToken": 7}}
+    assert server.text_of(server.send("tools/call", params), is_error=True) == "a ***"
+    assert server.noticed("notifications/progress") == [{"progressToken": 7, "progress": 1, "total": 2}]
+
+
+def test_a_replacement_is_held_to_the_output_schema(server):
+    assert "guard b, whose replacement is wrong" in server.error("target_run", b="spoil")
+
+
+def test_a_guard_needs_its_own_consent_and_blocks_calls_when_it_goes_missing(box):
+    metadata = install(box)
+    assert "--guard" in box.run("enable", "a").stderr
+    assert "cannot be a guard" in box.fails("enable", "target", "--guard")
+    client = box.serve()
+    assert client.call("target_run", a="deny") == {"seen": ""}
+    box.run("enable", "a", "--guard")
+    assert "Denied" in client.error("target_run", a="deny")
+    box.home.config.write_text((saved := box.home.config.read_text()) + "damaged")
+    assert "Denied" in client.error("target_run", a="deny")
+    box.home.config.write_text(saved)
+    shutil.rmtree(metadata)
+    assert "guard a has gone missing" in client.error("target_run")
+    box.run("disable", "a")
+    assert client.call("target_run") == {"seen": ""}
