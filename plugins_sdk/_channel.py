@@ -1,12 +1,17 @@
-"""The frames between the host and a worker, with no I/O: a fixed header, then a payload of the stated length."""
+"""The frames between the host and a worker, with no I/O: a fixed header, then a payload of the stated length.
 
+Requests are marshalled, which is several times as fast as JSON. Replies are JSON or text, which cannot harm the host.
+"""
+
+import marshal
 import struct
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 RESULT_LIMIT_BYTES = 8 * 2**20
 FRAME_LIMIT_BYTES = 2**30
 
+_MARSHAL_VERSION = 4  # Fixed, since a pack may run on another Python than the host.
 _MAGIC = b"RM"
 _HEADER = struct.Struct("!2sBQI")
 
@@ -25,6 +30,7 @@ class Kind(IntEnum):
     TOOL_ERROR = 9
     FAULT = 10
     NOT_STARTED = 11
+    TEXT = 12
 
 
 _KINDS = {kind.value: kind for kind in Kind}
@@ -42,6 +48,15 @@ class ChannelError(Exception):
 
 def encode_frame(kind: Kind, request_id: int, payload: bytes = b"") -> bytes:
     return _HEADER.pack(_MAGIC, kind, request_id, len(payload)) + payload
+
+
+def encode_request(kind: Kind, request_id: int, request: dict[str, Any]) -> bytes:
+    return encode_frame(kind, request_id, marshal.dumps(request, _MARSHAL_VERSION))
+
+
+def decode_request(frame: Frame) -> dict[str, Any]:
+    request: dict[str, Any] = marshal.loads(frame.payload)
+    return request
 
 
 class FrameDecoder:

@@ -8,9 +8,9 @@ import typing
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, NotRequired
+from typing import TYPE_CHECKING, Annotated, Any, NotRequired, cast
 
-from pydantic_core import PydanticSerializationError, ValidationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, SchemaValidator, ValidationError, core_schema, to_jsonable_python
 
 from plugins_sdk._context import Context
 from plugins_sdk._results import Fault, InvalidArguments
@@ -20,6 +20,9 @@ from plugins_sdk._values import Image
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+
+_PLAIN_TYPES = (str, int, float, bool)
+_PLAIN_DEFAULTS = (*_PLAIN_TYPES, type)  # The mark for no default is a class.
 
 
 class ToolFunction:
@@ -31,10 +34,11 @@ class ToolFunction:
         if not callable(function) or not self.name:
             raise Fault(f"runic_tools returned {function!r}; a tool is a function with a name, or with tool(name=...)")
 
-    def call(self, arguments_json: bytes, context: Context) -> Any:
+    def call(self, given: dict[str, Any], context: Context) -> Any:
         """Run the function. An async one returns its coroutine."""
         try:
-            arguments = self._arguments.validate_json(arguments_json)
+            # Never strict, which would ask for a date or a tuple where JSON has only text and lists.
+            arguments = self._validator.validate_python(given, strict=False)
         except ValidationError as error:
             raise InvalidArguments(f"Invalid arguments for {self.name}: {list_problems(error)}") from None
         for name in self._context_parameters:
@@ -85,13 +89,26 @@ class ToolFunction:
         return parameters
 
     @cached_property
+    def _validator(self) -> "SchemaValidator | TypeAdapter[dict[str, Any]]":
+        """Plain parameters need only pydantic's core, which makes a worker quicker to start and smaller."""
+        if not all(p.annotation in _PLAIN_TYPES and isinstance(p.default, _PLAIN_DEFAULTS) for p in self._parameters):
+            return self._arguments
+        fields = {
+            p.name: core_schema.typed_dict_field(
+                cast(Any, {"type": p.annotation.__name__}), required=p.default is p.empty
+            )
+            for p in self._parameters
+        }
+        return SchemaValidator(core_schema.typed_dict_schema(fields, extra_behavior="forbid"))
+
+    @cached_property
     def _arguments(self) -> "TypeAdapter[dict[str, Any]]":
         from pydantic import ConfigDict, TypeAdapter, with_config
         from typing_extensions import TypedDict
 
         # A TypedDict, unlike a model, takes any parameter name, such as `json` or `model_config`.
         fields = {parameter.name: _field_type(parameter) for parameter in self._parameters}
-        arguments = typing.cast(Any, TypedDict)("Arguments", fields)
+        arguments = cast(Any, TypedDict)("Arguments", fields)
         arguments.__module__ = self._function.__module__
         return TypeAdapter(with_config(ConfigDict(extra="forbid"))(arguments))
 

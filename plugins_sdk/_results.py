@@ -37,7 +37,9 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(","
 
 def reply_with(value: object) -> Reply:
     try:
-        if isinstance(value, Image):
+        if type(value) is str:
+            kind, payload = Kind.TEXT, value.encode()
+        elif isinstance(value, Image):
             kind, payload = Kind.IMAGE, to_json(image_as_json(value))
         else:
             kind, payload = Kind.VALUE, _ENCODER.encode(value).encode()

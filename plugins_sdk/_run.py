@@ -29,6 +29,7 @@ def run() -> NoReturn:
 
 
 def _answer(request: dict[str, Any]) -> bytes:
+    from plugins_sdk._channel import Kind
     from plugins_sdk._context import Context
     from plugins_sdk._pack import Pack
     from plugins_sdk._results import Fault, as_structured, reply_with
@@ -39,12 +40,13 @@ def _answer(request: dict[str, Any]) -> bytes:
     tool = pack.tools.get(request["tool"])
     if tool is None:
         raise Fault(f"There is no tool {request['tool']}. The tools are: {', '.join(pack.tools)}.")
-    value = tool.call(json.dumps(request.get("arguments") or {}).encode(), Context(pack.settings.values))
+    value = tool.call(request.get("arguments") or {}, Context(pack.settings.values))
     if inspect.iscoroutine(value):
         import asyncio
 
         value = asyncio.run(value)
-    plain = json.loads(reply_with(tool.finish(value))[1])
+    kind, payload = reply_with(tool.finish(value))
+    plain = payload.decode() if kind is Kind.TEXT else json.loads(payload)
     return reply_with(as_structured(plain, tool.describe().get("wrapsResult", False)))[1]
 
 

@@ -72,7 +72,7 @@ class Guards:
                     if _HOOKS[kind] not in package.description.guard_hooks:
                         return None
                     async with asyncio.timeout(package.time_limit()):
-                        return await self._packs.request(package, kind, to_json(request))
+                        return await self._packs.request(package, kind, request)
             except TimeoutError:
                 raise _blocked(package.id, f"gave no answer within its limit of {package.time_limit():g} s") from None
             except CallError as error:

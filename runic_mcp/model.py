@@ -8,14 +8,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+import plugins_sdk
 from runic_mcp.schemas import Schema
-from runic_mcp.stamps import Stamps
+from runic_mcp.stamps import Stamps, stamp
 
 CALL_TIMEOUT_SECONDS = 30.0
 LOAD_TIMEOUT_SECONDS = 15.0
 EXECUTABLE_OUTPUT_BYTES = 64 * 2**10
 REQUEST_LIMIT_BYTES = 16 * 2**20
 BUILTIN_ID = "runic"
+
+_SDK = stamp(plugins_sdk.__file__)  # Another SDK may describe the same code differently.
 
 Source = Literal["built-in", "mcpservers", "registered", "pip"]
 OnProgress = Callable[[float, float | None, str | None], None]
@@ -100,8 +103,8 @@ class Package:
     timeout_seconds: float | None = None
     files: Stamps = field(default_factory=dict)
     """A change to one of these makes it another revision of the package."""
-    folders: Stamps = field(default_factory=dict)
-    """A change to one of these may have added to `files`."""
+    surroundings: Stamps = field(default_factory=dict)
+    """A change to one of these calls for a new look, which may find the package the same."""
     problem: str | None = None
     """Why it cannot be used."""
 
@@ -126,7 +129,7 @@ class Package:
     @cached_property
     def revision(self) -> str:
         """Differs whenever the package's process could behave differently."""
-        launch = [self.program.target, self.program.python] if isinstance(self.program, PythonCode) else None
+        launch = [self.program.target, self.program.python, _SDK] if isinstance(self.program, PythonCode) else None
         facts = [
             self.id,
             self.origin,

@@ -21,4 +21,4 @@ def take_stamps(paths: Iterable[str | os.PathLike[str]]) -> Stamps:
 
 
 def unchanged(stamps: Stamps) -> bool:
-    return all(stamp(path) == before for path, before in stamps.items())
+    return list(map(stamp, stamps)) == list(stamps.values())

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from plugins_sdk._channel import Frame, Kind
+from plugins_sdk._channel import Frame, Kind, decode_request
 from plugins_sdk._context import Context
 from plugins_sdk._pack import Pack
 from plugins_sdk._results import Fault, Reply, image_from_json, reply_with
@@ -41,10 +41,11 @@ class Job:
 class ToolJob(Job):
     def __init__(self, frame: Frame, pack: Pack, link: Link, on_done: Callable[[int], object]) -> None:
         super().__init__(frame, pack, link, on_done)
-        name, _, self._arguments = frame.payload.partition(b"\n")
-        if name.decode() not in pack.tools:
-            raise Fault(f"runic_tools no longer returns {name.decode()}; enable the package again to list it afresh")
-        self._tool = pack.tools[name.decode()]
+        request = decode_request(frame)
+        name, self._arguments = request["tool"], request["arguments"]
+        if name not in pack.tools:
+            raise Fault(f"runic_tools no longer returns {name}; enable the package again to list it afresh")
+        self._tool = pack.tools[name]
         self.is_async = self._tool.is_async
 
     def start(self) -> Any:
@@ -57,7 +58,7 @@ class ToolJob(Job):
 class GuardJob(Job):
     def __init__(self, frame: Frame, pack: Pack, link: Link, on_done: Callable[[int], object]) -> None:
         super().__init__(frame, pack, link, on_done)
-        request = from_json(frame.payload)
+        request = decode_request(frame)
         name = "runic_before_call" if frame.kind is Kind.BEFORE_CALL else "runic_after_call"
         self._hook = getattr(pack.hook, name)
         self._call = Call(request["tool"], request["arguments"], request.get("failed", False), pack.settings.values)

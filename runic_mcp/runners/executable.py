@@ -56,8 +56,9 @@ class ExecutableRunner(OneShotRunner):
             on_reply=collect,
             on_stderr=self._journal.stderr_of(package),
         )
-        child.requests.write(request)
-        child.requests.close_when_written()
+        (stdin,) = child.inputs
+        stdin.write(request)
+        stdin.close_when_written()
         self._processes.prepare_next_spawn()
         try:
             return await asyncio.shield(child.exited), bytes(output)

@@ -44,8 +44,7 @@ class PackRunner:
     async def call(
         self, package: Package, tool: Tool, arguments: dict[str, Any], on_progress: OnProgress | None
     ) -> Result:
-        payload = tool.name.encode() + b"\n" + to_json(arguments)
-        value, frame = await self.request(package, Kind.CALL, payload, on_progress)
+        value, frame = await self.request(package, Kind.CALL, {"tool": tool.name, "arguments": arguments}, on_progress)
         if frame.kind is Kind.IMAGE:
             return image_result(value)
         text = value if isinstance(value, str) else frame.payload.decode()
@@ -56,19 +55,19 @@ class PackRunner:
         return Result(value, text, as_structured(value, tool.wraps_result))
 
     async def request(
-        self, package: Package, kind: Kind, payload: bytes, on_progress: OnProgress | None = None
+        self, package: Package, kind: Kind, request: dict[str, Any], on_progress: OnProgress | None = None
     ) -> tuple[Any, Frame]:
         """Send one request to the prepared worker, and return the value of its reply."""
         worker = self._current_worker(package)
         if worker is None or not worker.loaded.done():
             raise NotStarted
-        frame = await worker.request(kind, payload, on_progress)
+        frame = await worker.request(kind, request, on_progress)
         if frame.kind is Kind.TOOL_ERROR:
             raise CallError(_text_of(frame), "error")
         if frame.kind is Kind.FAULT:
             raise CallError(f"Package {package.id} failed: {_text_of(frame)}")
         try:
-            return parse_strictly(frame.payload), frame
+            return frame.payload.decode() if frame.kind is Kind.TEXT else parse_strictly(frame.payload), frame
         except ValueError as error:
             raise CallError(f"Package {package.id} failed: the result is not usable JSON: {error}") from None
 

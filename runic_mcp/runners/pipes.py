@@ -3,6 +3,7 @@
 import asyncio
 import os
 import stat
+from collections import deque
 from collections.abc import Callable
 
 _CHUNK_BYTES = 2**16
@@ -79,7 +80,8 @@ class Outlet:
         self._descriptor = descriptor
         self._on_drained = on_drained
         self._waiting = self._closing = False
-        self.backlog = bytearray()
+        self._backlog: deque[memoryview] = deque()
+        self.backlog_bytes = 0
         self.closed = False
         """Also true once the reader has gone."""
         if _can_poll(descriptor):
@@ -87,27 +89,33 @@ class Outlet:
 
     def write(self, data: bytes) -> None:
         if not self.closed:
-            self.backlog += data
+            self._backlog.append(memoryview(data))
+            self.backlog_bytes += len(data)
             if not self._waiting:
                 self._flush()
 
     def close_when_written(self) -> None:
         self._closing = True
-        if not self.backlog:
+        if not self._backlog:
             self.close()
 
     def close(self) -> None:
         if not self.closed:
             self._wait_for_room(False)
             self.closed = True
-            self.backlog.clear()
+            self._backlog.clear()
+            self.backlog_bytes = 0
             os.close(self._descriptor)
             self._on_drained()
 
     def _flush(self) -> None:
         try:
-            while self.backlog:
-                del self.backlog[: os.write(self._descriptor, self.backlog)]
+            while self._backlog:
+                written = os.write(self._descriptor, self._backlog[0])
+                self.backlog_bytes -= written
+                self._backlog[0] = self._backlog[0][written:]
+                if not self._backlog[0]:
+                    self._backlog.popleft()
         except BlockingIOError:
             self._wait_for_room(True)
         except OSError:

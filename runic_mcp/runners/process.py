@@ -50,7 +50,7 @@ class Child:
         self,
         process: Popen,
         anchor: Popen,
-        descriptors: tuple[int, int, int],
+        descriptors: list[int],
         on_reply: Callable[[bytes], None],
         on_stderr: Callable[[bytes], None],
     ) -> None:
@@ -59,16 +59,16 @@ class Child:
         self._anchor = anchor
         self._on_stderr = on_stderr
         self._grace: asyncio.TimerHandle | None = None
-        self.requests = Outlet(descriptors[0])
+        self._stderr = Inlet(descriptors[0], self._read_stderr)
         self._replies = Inlet(descriptors[1], on_reply)
-        self._stderr = Inlet(descriptors[2], self._read_stderr)
+        self.inputs = [Outlet(descriptor) for descriptor in descriptors[2:]]
         self.exited: asyncio.Future[int] = self._loop.create_future()
         """Its status, once what it wrote has been delivered."""
 
     def stop(self, terminate: bool) -> None:
         """Close its input, with SIGTERM if `terminate`, and kill it if it has not ended after a short grace."""
         if not self.exited.done() and not self._grace:
-            self.requests.close()
+            self._close_inputs()
             self._grace = self._loop.call_later(STOP_GRACE_SECONDS, self.kill)
             if terminate:
                 self._signal_group(signal.SIGTERM)
@@ -89,12 +89,16 @@ class Child:
             self._signal_group(signal.SIGKILL)
             if self._grace:
                 self._grace.cancel()
-            self.requests.close()
+            self._close_inputs()
             self._replies.drain()
             self._stderr.drain()
             self._on_stderr(b"")
             self.exited.set_result(status)
         return self._anchor.poll() is not None
+
+    def _close_inputs(self) -> None:
+        for outlet in self.inputs:
+            outlet.close()
 
     def _signal_group(self, number: signal.Signals) -> None:
         if self._anchor.returncode is None:
@@ -127,7 +131,7 @@ class Processes:
 
     def spawn(
         self,
-        command: Sequence[str] | Callable[[int, int], Sequence[str]],
+        command: Sequence[str] | Callable[[list[int]], Sequence[str]],
         *,
         folder: str | None,
         settings: Mapping[str, str],
@@ -136,33 +140,35 @@ class Processes:
     ) -> Child:
         """Start a process that takes requests on stdin and replies on stdout.
 
-        If `command` is a function, it is given two other descriptors for these. Stdin is then empty, and stdout
-        goes where stderr does.
+        If `command` is a function, it is given descriptors for replies and for two lanes of requests. Stdin is then
+        empty, and stdout goes where stderr does.
         """
         anchor = self._take_anchor()
-        ends: list[int] = []
+        ours: list[int] = []
+        theirs: list[int] = []
         try:
-            for _ in range(3):
-                ends += os.pipe()
-            requests, our_requests, our_replies, replies, our_stderr, stderr = ends
+            for readers, writers in [(ours, theirs)] * 2 + [(theirs, ours)] * (2 if callable(command) else 1):
+                read_end, write_end = os.pipe()
+                readers.append(read_end)
+                writers.append(write_end)
+            stderr, *channel = theirs
             process = subprocess.Popen(
-                command(requests, replies) if callable(command) else command,
-                stdin=self._null if callable(command) else requests,
-                stdout=stderr if callable(command) else replies,
+                command(channel) if callable(command) else command,
+                stdin=self._null if callable(command) else channel[1],
+                stdout=stderr if callable(command) else channel[0],
                 stderr=stderr,
-                pass_fds=(requests, replies) if callable(command) else (),
+                pass_fds=channel if callable(command) else (),
                 cwd=folder,
                 env=package_environment(settings),
                 process_group=anchor.pid,
             )
         except BaseException:
-            for descriptor in ends:
-                os.close(descriptor)
+            _close_all(ours)
             _discard(anchor)
             raise
-        for descriptor in (requests, replies, stderr):
-            os.close(descriptor)
-        child = Child(process, anchor, (our_requests, our_replies, our_stderr), on_reply, on_stderr)
+        finally:
+            _close_all(theirs)
+        child = Child(process, anchor, ours, on_reply, on_stderr)
         self._children.add(child)
         return child
 
@@ -183,8 +189,7 @@ class Processes:
             with suppress(TimeoutError):  # A process in uninterruptible sleep outlives even SIGKILL.
                 await asyncio.wait_for(self._none_left.wait(), STOP_GRACE_SECONDS + 1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for descriptor in (self._lifeline, self._lifeline_held, self._null):
-            os.close(descriptor)
+        _close_all([self._lifeline, self._lifeline_held, self._null])
 
     def _take_anchor(self) -> Popen:
         spare, self._spare_anchor = self._spare_anchor, None
@@ -217,3 +222,8 @@ class Processes:
 def _discard(anchor: Popen) -> None:
     with anchor:
         anchor.kill()
+
+
+def _close_all(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)

@@ -10,10 +10,16 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import to_json
-
 import plugins_sdk
-from plugins_sdk._channel import RESULT_LIMIT_BYTES, ChannelError, Frame, FrameDecoder, Kind, encode_frame
+from plugins_sdk._channel import (
+    RESULT_LIMIT_BYTES,
+    ChannelError,
+    Frame,
+    FrameDecoder,
+    Kind,
+    encode_frame,
+    encode_request,
+)
 from runic_mcp.errors import CallError
 from runic_mcp.model import OnProgress, Package, PythonCode
 from runic_mcp.runners.base import NotStarted
@@ -45,7 +51,7 @@ class Worker:
         """The reply to the request to load: a VALUE, or a FAULT."""
         try:
             self._child = processes.spawn(
-                lambda requests, replies: [code.python, "-Pu", _BOOT, str(requests), str(replies), *code.import_path],
+                lambda channel: [code.python, "-Pu", _BOOT, *map(str, channel), *code.import_path],
                 folder=code.folder,
                 settings=package.settings,
                 on_reply=self._receive,
@@ -53,6 +59,7 @@ class Worker:
             )
         except (OSError, ValueError) as error:
             raise CallError(f"Package {package.id} cannot start: {error}") from None
+        self._direct_lane, self._side_lane = self._child.inputs
         self._child.exited.add_done_callback(self._on_exit)
         self._load(code, describe)
 
@@ -60,11 +67,11 @@ class Worker:
     def is_busy(self) -> bool:
         return bool(self._pending) or not self.loaded.done()
 
-    async def request(self, kind: Kind, payload: bytes, on_progress: OnProgress | None = None) -> Frame:
+    async def request(self, kind: Kind, request: dict[str, Any], on_progress: OnProgress | None = None) -> Frame:
         request_id = next(self._request_ids)
         reply: asyncio.Future[Frame] = self._loop.create_future()
+        (self._side_lane if self._pending else self._direct_lane).write(encode_request(kind, request_id, request))
         self._pending[request_id] = reply, on_progress
-        self._child.requests.write(encode_frame(kind, request_id, payload))
         try:
             frame = await reply
             if frame.kind is Kind.NOT_STARTED:
@@ -73,7 +80,7 @@ class Worker:
             return frame
         except asyncio.CancelledError:
             if reply.cancelled():
-                self._child.requests.write(encode_frame(Kind.CANCEL, request_id))
+                self._side_lane.write(encode_frame(Kind.CANCEL, request_id))
                 self.retired = True
             raise
         finally:
@@ -96,9 +103,9 @@ class Worker:
             "target": code.target,
             "describe": describe,
             "timeoutSeconds": limit,
-            "sources": [path for path in self._package.files if path.endswith(".py") and path.isprintable()],
+            "sources": [path for path in self._package.files if path.endswith(".py")],
         }
-        self._child.requests.write(encode_frame(Kind.LOAD, _LOAD_ID, to_json(request)))
+        self._direct_lane.write(encode_request(Kind.LOAD, _LOAD_ID, request))
         cause = f"was still loading at the limit of {limit:g} s"
         timer = self._loop.call_later(limit + _LOAD_MARGIN_SECONDS, self._abort, cause)
         self.loaded.add_done_callback(lambda _: timer.cancel())

@@ -14,7 +14,7 @@ _ID_AT_END = re.compile(rb'[,{]\s*"id"\s*:\s*(-?\d+|"[^"\\]*")\s*(?:,\s*"\w+"\s*
 
 
 class Line(NamedTuple):
-    data: bytes
+    data: bytearray
     too_long: bool = False
     """If so, `data` holds only the two ends of the line."""
 
@@ -33,15 +33,13 @@ class LineSplitter:
 
     def feed(self, data: bytes) -> list[Line]:
         """Return the lines that `data` completes. No bytes means the end, which completes the last."""
-        *ends, rest = (data or b"\n").split(b"\n")
-        lines = []
-        for end in ends:
-            self._extend(end)
+        lines, start, data = [], 0, data or b"\n"
+        while (end := data.find(b"\n", start)) >= 0:
+            self._extend(data[start:end])
             if self._start and not self._start.isspace():
-                lines.append(Line(bytes(self._start), self._too_long))
-            self._start.clear()
-            self._too_long = False
-        self._extend(rest)
+                lines.append(Line(self._start, self._too_long))
+            self._start, self._too_long, start = bytearray(), False, end + 1
+        self._extend(data[start:])
         return lines
 
     def _extend(self, data: bytes) -> None:
@@ -56,7 +54,7 @@ def parse_line(line: Line) -> types.JSONRPCMessage:
     if line.too_long:
         raise Refused(line, types.INVALID_REQUEST, f"The request is past the limit of {REQUEST_LIMIT_BYTES >> 20} MiB")
     try:
-        document = from_json(line.data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        document = from_json(line.data, allow_inf_nan=False)
     except ValueError as error:
         raise Refused(line, types.PARSE_ERROR, f"Parse error: {error}") from None
     try:
@@ -69,7 +67,7 @@ def parse_line(line: Line) -> types.JSONRPCMessage:
         raise Refused(line, types.INVALID_REQUEST, "Invalid request: this is not a JSON-RPC 2.0 message") from None
 
 
-def _find_id(data: bytes) -> types.RequestId | None:
+def _find_id(data: bytearray) -> types.RequestId | None:
     """Clients write the id first or last. With it, a refusal reaches the caller that is waiting."""
     with suppress(ValueError):
         if at_end := _ID_AT_END.search(data[-_EDGE_BYTES:]):

@@ -8,11 +8,12 @@ import os
 from collections import deque
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import Self, get_args
 
 import anyio
 from mcp import types
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
+from pydantic import TypeAdapter
 
 from runic_mcp.runners.pipes import Inlet, Outlet
 from runic_mcp.server.lines import Line, LineSplitter, Refused, parse_line
@@ -23,6 +24,8 @@ FINISH_SECONDS = 3.0
 _OPEN_BYTES_LIMIT = 64 * 2**20
 _READ_AHEAD_BYTES = 2**16
 _BACKLOG_BYTES = 2**20
+# Unlike `model_dump_json`, an adapter gives bytes.
+_MESSAGE_ADAPTERS = {kind: TypeAdapter(kind) for kind in get_args(types.JSONRPCMessage)}
 
 
 class Stdio:
@@ -50,8 +53,8 @@ class Stdio:
     async def close(self) -> None:
         """Let the client take the last answers, and leave a shared terminal as it was."""
         unwritten = None
-        while len(self._output.backlog) not in (0, unwritten):
-            unwritten = len(self._output.backlog)
+        while self._output.backlog_bytes not in (0, unwritten):
+            unwritten = self._output.backlog_bytes
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed(), 0.5 if self._stopping else FINISH_SECONDS)
         self._input.close()
@@ -153,8 +156,10 @@ class Stdio:
                     await self._changed()
 
     def _write(self, message: types.JSONRPCMessage) -> None:
-        self._output.write(message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-        if len(self._output.backlog) > _BACKLOG_BYTES and not self._stopping:
+        self._output.write(
+            _MESSAGE_ADAPTERS[type(message)].dump_json(message, by_alias=True, exclude_unset=True) + b"\n"
+        )
+        if self._output.backlog_bytes > _BACKLOG_BYTES and not self._stopping:
             self._has_room.clear()
 
     def _on_drained(self) -> None:

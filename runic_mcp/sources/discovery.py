@@ -29,11 +29,11 @@ class Discovery:
         if not (self._packs and unchanged(self._packs.watched) and all(map(_is_current, self._packs.packages))):
             self._packs = find_packs(self._home)
         packages = [self._builtin, *self._folders.values(), *self._packs.packages]
-        for stamps in (self._packs.watched, *(package.files | package.folders for package in packages)):
+        for stamps in (self._packs.watched, *(package.files | package.surroundings for package in packages)):
             watched |= stamps
         self.watched = watched
         return packages
 
 
 def _is_current(package: Package) -> bool:
-    return unchanged(package.files) and unchanged(package.folders)
+    return unchanged(package.files) and unchanged(package.surroundings)

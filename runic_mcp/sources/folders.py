@@ -12,7 +12,7 @@ from runic_mcp.errors import RunicError
 from runic_mcp.model import Executable, Package, PythonCode, Source
 from runic_mcp.sources.manifest import as_description, is_valid_id, manifest_problems, read_manifest
 from runic_mcp.sources.packs import host_import_path
-from runic_mcp.sources.python_files import SDK_STAMP, stamp_python_tree
+from runic_mcp.sources.python_files import stamp_python_tree
 from runic_mcp.stamps import take_stamps
 from runic_mcp.store.home import Home
 
@@ -41,14 +41,14 @@ def read_folder(path: str, source: Source) -> Package:
             raise RunicError(f"it now leads to {real}; remove this registration, and add that folder")
         manifest = read_manifest(folder)
     except RunicError as error:
-        return replace(package, problem=str(error), folders=unmended)
+        return replace(package, problem=str(error), surroundings=unmended)
 
     given = manifest if isinstance(manifest, dict) else {}
     texts = {key: value for key, value in given.items() if isinstance(value, str)}
     files = package.files | take_stamps(folder / texts[key] for key in ("executable", "module") if key in texts)
     package = replace(package, id=texts["id"] if is_valid_id(texts.get("id", "")) else "", files=files)
     if problems := manifest_problems(manifest, folder):
-        return replace(package, problem=f"{MANIFEST_NAME}: {'; '.join(problems)}", folders=unmended)
+        return replace(package, problem=f"{MANIFEST_NAME}: {'; '.join(problems)}", surroundings=unmended)
 
     package = replace(
         package,
@@ -66,4 +66,4 @@ def with_module(package: Package, module: str) -> Package:
     folder = package.location
     sources, subfolders = stamp_python_tree(folder)
     code = PythonCode(os.path.realpath(os.path.join(folder, module)), sys.executable, host_import_path(), folder)
-    return replace(package, program=code, files=package.files | sources | SDK_STAMP, folders=subfolders)
+    return replace(package, program=code, files=package.files | sources, surroundings=subfolders)

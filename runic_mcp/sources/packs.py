@@ -14,7 +14,7 @@ from importlib_metadata import Distribution
 from plugins_sdk.hookspecs import PROJECT
 from runic_mcp.model import Package, PythonCode
 from runic_mcp.sources.manifest import ID_RULE, is_valid_id
-from runic_mcp.sources.python_files import SDK_STAMP, stamp_python_tree
+from runic_mcp.sources.python_files import stamp_python_tree
 from runic_mcp.stamps import Stamps, take_stamps
 from runic_mcp.store.home import Home
 
@@ -79,7 +79,7 @@ def _read_distribution(metadata: Path, python: str, import_path: tuple[str, ...]
     try:
         if PROJECT not in (distribution.read_text("entry_points.txt") or ""):
             return []
-        files = take_stamps([metadata / "entry_points.txt", metadata / "RECORD"])
+        record, declaration = take_stamps([metadata / "RECORD"]), take_stamps([metadata / "entry_points.txt"])
         entry_points = distribution.entry_points.select(group=PROJECT)
         fields = distribution.metadata
         name, version = fields["Name"], fields["Version"]
@@ -98,8 +98,8 @@ def _read_distribution(metadata: Path, python: str, import_path: tuple[str, ...]
             name=name,
             version=version,
             program=PythonCode(entry_point.value.partition("[")[0].replace(" ", ""), python, import_path),
-            files=files | sources | SDK_STAMP,
-            folders=folders,
+            files=record | sources,
+            surroundings=declaration | folders,
         )
         if not is_valid_id(package.id):
             package = replace(

@@ -2,13 +2,9 @@
 
 import os
 
-import plugins_sdk
 from runic_mcp.stamps import Stamps, stamp, take_stamps
 
 _NOT_SOURCE = frozenset({"__pycache__", "build", "dist", "node_modules", "tests"})
-
-SDK_STAMP = take_stamps([plugins_sdk.__file__])
-"""Part of every Python package's revision, because another SDK may describe it differently."""
 
 
 def stamp_python_tree(root: str) -> tuple[Stamps, Stamps]:

@@ -44,7 +44,8 @@ def find{number}(text: str, limit: int = 10, exact: bool = False) -> str:
     return text
 '''
 PEER = """
-import importlib
+import importlib, os, sys
+sys.path.append(os.path.dirname(__file__))
 {imports}
 server = {server}
 for package_id in {package_ids}:
@@ -74,6 +75,8 @@ class Workload:
         self.box = box = Sandbox(root)
         kept = {name: box.env[name] for name in ("HOME", "RUNIC_HOME", "PYTHONPATH", "PATH")}
         self.env = box.env = kept | {"LANG": "C.UTF-8", "FASTMCP_CHECK_FOR_UPDATES": "off"}
+        # `fastmcp call` gives its server no variables.
+        (box.user / ".env").write_text("FASTMCP_CHECK_FOR_UPDATES=off\n")
         filler = "".join(FILLER.format(number=number) for number in range(10))
         filler += f"TOOLS = [{', '.join(f'find{number}' for number in range(10))}]"
         sources = {f"pack{number}": filler for number in range(packs)} | ({"bench": BENCH} if bench else {})
@@ -89,7 +92,7 @@ class Workload:
 
         self.commands = {PRODUCT: [box.runic, "mcp", "serve"]}
         for name, (imports, server, options) in PEERS.items():
-            script = box.work / f"{name}_server.py"
+            script = box.site / f"{name}_server.py"
             script.write_text(PEER.format(imports=imports, server=server, package_ids=list(sources), options=options))
             self.commands[name] = [sys.executable, str(script)]
         if install_typescript_sdk():

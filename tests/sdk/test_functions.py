@@ -32,7 +32,7 @@ class Tree(BaseModel):
 def round_trip(function, **arguments):
     described = ToolFunction(function)
     assert Schema(described.describe()["inputSchema"]).accepts(arguments)
-    return json.loads(reply_with(described.finish(described.call(json.dumps(arguments).encode(), Context())))[1])
+    return json.loads(reply_with(described.finish(described.call(arguments, Context())))[1])
 
 
 def test_schema_comes_from_the_signature_and_the_docstring():
@@ -79,6 +79,20 @@ def test_schemas_have_nothing_that_strict_clients_reject():
     entry = ToolFunction(hard).describe()
     assert list(portability_findings("", "p", [entry])) == []
     assert "title" in entry["inputSchema"]["properties"]["tree"]["properties"]
+
+
+def test_json_values_arrive_as_the_annotated_types():
+    class Exact(BaseModel, strict=True):
+        day: datetime.date
+
+    def plain(whole: int, real: float, flag: bool = False):
+        return [repr(whole), repr(real), flag]
+
+    def exact(value: Exact):
+        return value.day.year
+
+    assert round_trip(plain, whole=2.0, real=2) == ["2", "2.0", False]
+    assert round_trip(exact, value={"day": "2027-01-02"}) == 2027
 
 
 def test_the_deep_levels_of_a_recursive_type_are_still_checked():
