@@ -33,6 +33,7 @@ class Kind(IntEnum):
     TEXT = 12
 
 
+GUARD_HOOKS = {Kind.BEFORE_CALL: "runic_before_call", Kind.AFTER_CALL: "runic_after_call"}
 _KINDS = {kind.value: kind for kind in Kind}
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import pluggy
 
 from plugins_sdk import hookspecs
+from plugins_sdk._channel import GUARD_HOOKS
 from plugins_sdk._function import ToolFunction
 from plugins_sdk._results import Fault
 from plugins_sdk._settings import Settings, read_settings
 
-GUARD_HOOKS = ("runic_before_call", "runic_after_call")
-HOOKS = ("runic_tools", "runic_settings", *GUARD_HOOKS)
+HOOKS = ("runic_tools", "runic_settings", *GUARD_HOOKS.values())
 
 
 class Pack:
@@ -26,7 +26,9 @@ class Pack:
         implemented = {caller.name: caller.get_hookimpls()[0] for caller in manager.get_hookcallers(plugin) or ()}
         _check_hooks(plugin, implemented)
         self.guard_hooks = {
-            name: inspect.iscoroutinefunction(implemented[name].function) for name in GUARD_HOOKS if name in implemented
+            name: inspect.iscoroutinefunction(implemented[name].function)
+            for name in GUARD_HOOKS.values()
+            if name in implemented
         }
         """For each guard hook that the pack implements, whether it is async."""
         model = self.hook.runic_settings()
@@ -34,8 +36,10 @@ class Pack:
         self.tools = self._collect_tools()
 
     @property
-    def has_async_code(self) -> bool:
-        return any(self.guard_hooks.values()) or any(tool.is_async for tool in self.tools.values())
+    def async_names(self) -> list[str]:
+        """The tools and the guard hooks that are async."""
+        hooks = [name for name, is_async in self.guard_hooks.items() if is_async]
+        return hooks + [name for name, tool in self.tools.items() if tool.is_async]
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -31,6 +31,7 @@ def read_settings(model: Any, package_id: str) -> Settings:
             "description": info.description or "",
             "required": info.is_required(),
             "secret": _is_secret(info.annotation),
+            "default": str(info.default) if isinstance(info.default, str | int | float) else None,
         }
         for name, info in fields.items()
     ]
@@ -39,7 +40,10 @@ def read_settings(model: Any, package_id: str) -> Settings:
     try:
         return Settings(model.model_validate(given, by_name=True), declared)
     except ValidationError as error:
-        problems = {str(problem["loc"][0]) if problem["loc"] else "": problem["msg"] for problem in error.errors()}
+        problems: dict[str, list[str]] = {}
+        for problem in error.errors():
+            name, *inside = map(str, problem["loc"] or [""])
+            problems.setdefault(name, []).append(f"{'.'.join(inside)}: {problem['msg']}".removeprefix(": "))
     # The tools are still listed, so that a call can say what to set.
     usable = {name: _converted(fields[name].annotation, value) for name, value in given.items() if name not in problems}
     unusable = {name: None for name in problems if name in fields and fields[name].is_required()}
@@ -48,7 +52,7 @@ def read_settings(model: Any, package_id: str) -> Settings:
         f"Set it with: runic mcp set {package_id} {variables[name]}"
         if name in variables
         else f"its settings do not fit together ({message})"
-        for name, message in problems.items()
+        for name, message in zip(problems, map("; ".join, problems.values()), strict=True)
     ]
     return Settings(model.model_construct(**usable, **unusable), declared, "; ".join(advice))
 

@@ -10,15 +10,13 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from plugins_sdk._channel import Frame, Kind
+from plugins_sdk._channel import GUARD_HOOKS, Frame, Kind
 from runic_mcp.errors import CallError
 from runic_mcp.model import Package, Result
 from runic_mcp.registry import settings_problem
 from runic_mcp.runners.base import NotStarted
 from runic_mcp.runners.packs import PackRunner, image_result
 from runic_mcp.runners.secrets import Secrets
-
-_HOOKS = {Kind.BEFORE_CALL: "runic_before_call", Kind.AFTER_CALL: "runic_after_call"}
 
 
 class Guards:
@@ -69,7 +67,7 @@ class Guards:
                 with suppress(NotStarted):
                     # Loading it before the call, even with no hook for that, spares a call whose result is lost.
                     await self._packs.prepare(package)
-                    if _HOOKS[kind] not in package.description.guard_hooks:
+                    if GUARD_HOOKS[kind] not in package.description.guard_hooks:
                         return None
                     async with asyncio.timeout(package.time_limit()):
                         return await self._packs.request(package, kind, request)

@@ -43,6 +43,7 @@ class Setting:
     description: str = ""
     required: bool = False
     secret: bool = False
+    default: str | None = None
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ class Package:
     def ungranted_notice(self) -> str | None:
         """Says which of its settings are in the host's environment, but are kept from it."""
         declared = (setting.name for setting in self.description.settings)
-        names = [name for name in declared if os.environ.get(name) and name not in self.settings]
+        names = [name for name in declared if os.environ.get(name, "") not in ("", self.settings.get(name))]
         if not names:
             return None
         return (

@@ -1,14 +1,14 @@
 """Gives each request a place to run.
 
-A plain call that comes alone runs on the thread that read it, which saves a wake-up. That is the main thread, as in a
-script, unless the pack has async code: its event loop needs the main thread more.
+A plain call that comes alone runs on the main thread, as in a script, unless the pack has async code: its event loop
+needs the main thread more.
 """
 
 import os
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from plugins_sdk._channel import Frame, Kind
@@ -30,29 +30,31 @@ class Dispatcher:
         self._cancelled: set[int] = set()
         self._threads = Threads()
         self._loop: EventLoop | None = None
-        if pack.has_async_code:
+        if pack.async_names:
             from plugins_sdk._worker import event_loop
 
             self._loop = event_loop.EventLoop()
 
     def run(self) -> None:
         """Return once the host has closed the channel."""
-        side = (self._link.side_frames, self._threads.submit)
+        side = (self._link.side_lane, self._threads.submit)
         threading.Thread(target=self._read, args=side, daemon=True).start()
         if self._loop:
-            threading.Thread(target=self._serve_direct_frames, daemon=True).start()
-            self._loop.run_on_main_thread()
+            threading.Thread(target=self._serve_plain_lane, daemon=True).start()
+            self._loop.run_on_main_thread(
+                self._link.async_lane, lambda frames: self._read(frames, self._threads.submit)
+            )
         else:
-            self._serve_direct_frames()
+            self._serve_plain_lane()
 
-    def _serve_direct_frames(self) -> None:
-        self._read(self._link.direct_frames, lambda job: job.answer(run_here(job)))
+    def _serve_plain_lane(self) -> None:
+        self._read(self._link.plain_lane, lambda job: job.answer(run_here(job)))
         while self._jobs:  # Cancelled calls may tidy up. The host kills a worker that takes too long.
             time.sleep(0.01)
         if self._loop:
             self._loop.stop()
 
-    def _read(self, frames: Iterator[Frame], run_plain: Callable[[Job], None]) -> None:
+    def _read(self, frames: Iterable[Frame], run_plain: Callable[[Job], None]) -> None:
         try:
             for frame in frames:
                 if frame.kind is Kind.CANCEL:
@@ -72,7 +74,7 @@ class Dispatcher:
             self._link.send(kind, frame.request_id, text)
             return
         self._jobs[frame.request_id] = job
-        if frame.request_id in self._cancelled:  # A cancellation can overtake a direct request.
+        if frame.request_id in self._cancelled:  # A cancellation can overtake a request in another lane.
             job.answer((Kind.NOT_STARTED, b""))
         elif self._loop and job.is_async:
             self._loop.submit(job)

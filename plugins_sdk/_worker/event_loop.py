@@ -8,12 +8,14 @@ import asyncio
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType
 
-from plugins_sdk._channel import Kind
+from plugins_sdk._channel import Frame, Kind
 from plugins_sdk._results import reply_to
 from plugins_sdk._worker.job import Job
+from plugins_sdk._worker.link import Lane
 
 _TICK_SECONDS = 0.2
 _BLOCKED_SECONDS = 2.0
@@ -31,7 +33,10 @@ class EventLoop:
 
     def submit(self, job: Job) -> None:
         self._waiting_since[job] = time.monotonic()
-        self._loop.call_soon_threadsafe(self._schedule, job)
+        if threading.current_thread() is threading.main_thread():
+            self._schedule(job)
+        else:
+            self._loop.call_soon_threadsafe(self._schedule, job)
         if not self._needs_watching.is_set():
             self._needs_watching.set()
 
@@ -40,7 +45,13 @@ class EventLoop:
         self._loop.call_soon_threadsafe(lambda: job in self._tasks and self._tasks[job].cancel())
         self._needs_watching.set()
 
-    def run_on_main_thread(self) -> None:
+    def run_on_main_thread(self, lane: Lane, on_frames: Callable[[list[Frame]], None]) -> None:
+        def read() -> None:
+            on_frames(lane.read())
+            if lane.has_ended:
+                self._loop.remove_reader(lane.descriptor)
+
+        self._loop.add_reader(lane.descriptor, read)
         asyncio.set_event_loop(self._loop)
         signal.signal(signal.SIGUSR2, self._interrupt)
         threading.Thread(target=self._watch, daemon=True).start()

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from plugins_sdk._channel import Frame, Kind, decode_request
+from plugins_sdk._channel import GUARD_HOOKS, Frame, Kind, decode_request
 from plugins_sdk._context import Context
 from plugins_sdk._pack import Pack
 from plugins_sdk._results import Fault, Reply, image_from_json, reply_with
@@ -59,7 +59,7 @@ class GuardJob(Job):
     def __init__(self, frame: Frame, pack: Pack, link: Link, on_done: Callable[[int], object]) -> None:
         super().__init__(frame, pack, link, on_done)
         request = decode_request(frame)
-        name = "runic_before_call" if frame.kind is Kind.BEFORE_CALL else "runic_after_call"
+        name = GUARD_HOOKS[frame.kind]
         self._hook = getattr(pack.hook, name)
         self._call = Call(request["tool"], request["arguments"], request.get("failed", False), pack.settings.values)
         self._result = image_from_json(request["result"]) if request.get("isImage") else request.get("result")

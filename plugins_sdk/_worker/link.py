@@ -7,14 +7,33 @@ from collections.abc import Iterator
 from plugins_sdk._channel import FRAME_LIMIT_BYTES, Frame, FrameDecoder, Kind, encode_frame
 
 
+class Lane:
+    """One pipe of requests."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self.descriptor = descriptor
+        self.has_ended = False
+        self._decoder = FrameDecoder(FRAME_LIMIT_BYTES)
+
+    def read(self) -> list[Frame]:
+        data = os.read(self.descriptor, 2**16)
+        self.has_ended = not data
+        return self._decoder.feed(data)
+
+    def __iter__(self) -> Iterator[Frame]:
+        while not self.has_ended:
+            yield from self.read()
+
+
 class Link:
-    def __init__(self, replies_fd: int, direct_fd: int, side_fd: int) -> None:
-        for descriptor in (replies_fd, direct_fd, side_fd):
-            os.set_inheritable(descriptor, False)
-        self.direct_frames = _frames(direct_fd)
-        """The requests that the host sends while no other is open. Their reader can run them itself."""
-        self.side_frames = _frames(side_fd)
-        """All other requests, and cancellations."""
+    """A request that comes alone takes the lane that its runner reads itself, which saves waking a second thread."""
+
+    def __init__(self, replies_fd: int, plain_fd: int, async_fd: int, side_fd: int) -> None:
+        self.plain_lane, self.async_lane = Lane(plain_fd), Lane(async_fd)
+        self.side_lane = Lane(side_fd)
+        """Requests that come while another is open, and cancellations."""
+        os.set_inheritable(replies_fd, False)
         self._replies = os.fdopen(replies_fd, "wb", buffering=2**16)
         self._sending = threading.Lock()
         self._pid = os.getpid()
@@ -28,9 +47,3 @@ class Link:
         with self._sending:
             self._replies.write(encode_frame(kind, request_id, payload))
             self._replies.flush()
-
-
-def _frames(descriptor: int) -> Iterator[Frame]:
-    decoder = FrameDecoder(FRAME_LIMIT_BYTES)
-    while data := os.read(descriptor, 2**16):
-        yield from decoder.feed(data)

@@ -14,7 +14,7 @@ from plugins_sdk._worker.loading import explain_failure, load_pack, main_thread_
 
 def serve(link: Link) -> None:
     faulthandler.enable()
-    request = next(link.direct_frames, None)
+    request = next(iter(link.plain_lane), None)
     if request and (pack := _load(request, link)):
         Dispatcher(pack, link).run()
 
@@ -36,7 +36,7 @@ def _load(frame: Frame, link: Link) -> Pack | None:
     gc.enable()
     try:
         pack = load_pack(request)
-        kind, payload = reply_with(pack.describe() if request["describe"] else None)
+        kind, payload = reply_with(pack.describe() if request["describe"] else pack.async_names)
     except BaseException as error:
         fail(explain_failure(error))
         return None

@@ -14,6 +14,8 @@ from runic_mcp.sources.folders import with_module
 from runic_mcp.sources.manifest import description_problems, is_valid_id, manifest_problems, read_manifest
 from runic_mcp.store.files import write_atomically
 
+_NOT_IN_MANIFESTS = ("wrapsResult", "default")
+
 
 async def describe_as_set_up(host: Host, package: Package) -> dict[str, Any]:
     """Load the package with the settings that the user has stored for it, or raise CallError."""
@@ -29,8 +31,11 @@ def module_package(folder: Path, manifest: dict[str, Any], module: str) -> Packa
 
 def with_code(manifest: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
     """The manifest with the tools and the settings of the code. Settings that only it declares stay."""
-    tools = [{key: value for key, value in tool.items() if key != "wrapsResult"} for tool in description["tools"]]
-    settings = {setting["name"]: setting for setting in (*manifest.get("settings", ()), *description["settings"])}
+    tools, from_code = (
+        [{key: value for key, value in entry.items() if key not in _NOT_IN_MANIFESTS} for entry in description[part]]
+        for part in ("tools", "settings")
+    )
+    settings = {setting["name"]: setting for setting in (*manifest.get("settings", ()), *from_code)}
     return manifest | {"tools": tools} | ({"settings": list(settings.values())} if settings else {})
 
 

@@ -57,6 +57,7 @@ def _setting_facts(package: Package, setting: Setting) -> dict[str, Any]:
         "name": setting.name,
         "value": MASK if value and is_secret(package, setting.name) else value,
         "from": None if value is None else "set" if is_stored else "environment",
+        "default": setting.default,
         "required": setting.required,
         "description": setting.description,
     }
@@ -98,6 +99,8 @@ def _print_package(facts: dict[str, Any]) -> None:
 
 
 def _setting_value(setting: dict[str, Any]) -> Cell:
+    if setting["value"] is None and setting["default"] is not None:
+        return f"{setting['default']} (default)", "dim"
     if setting["value"] is None:
         return ("missing", "red") if setting["required"] else ("not set", "dim")
     return f"{setting['value']} (granted)" if setting["from"] == "environment" else str(setting["value"])

@@ -140,14 +140,14 @@ class Processes:
     ) -> Child:
         """Start a process that takes requests on stdin and replies on stdout.
 
-        If `command` is a function, it is given descriptors for replies and for two lanes of requests. Stdin is then
+        If `command` is a function, it is given descriptors for replies and for three lanes of requests. Stdin is then
         empty, and stdout goes where stderr does.
         """
         anchor = self._take_anchor()
         ours: list[int] = []
         theirs: list[int] = []
         try:
-            for readers, writers in [(ours, theirs)] * 2 + [(theirs, ours)] * (2 if callable(command) else 1):
+            for readers, writers in [(ours, theirs)] * 2 + [(theirs, ours)] * (3 if callable(command) else 1):
                 read_end, write_end = os.pipe()
                 readers.append(read_end)
                 writers.append(write_end)

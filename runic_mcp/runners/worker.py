@@ -8,10 +8,12 @@ import asyncio
 import itertools
 import os
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import plugins_sdk
 from plugins_sdk._channel import (
+    GUARD_HOOKS,
     RESULT_LIMIT_BYTES,
     ChannelError,
     Frame,
@@ -24,6 +26,7 @@ from runic_mcp.errors import CallError
 from runic_mcp.model import OnProgress, Package, PythonCode
 from runic_mcp.runners.base import NotStarted
 from runic_mcp.runners.journal import Journal
+from runic_mcp.runners.pipes import Outlet
 from runic_mcp.runners.process import Processes, describe_exit
 from runic_mcp.runners.secrets import Secrets
 from runic_mcp.schemas import parse_strictly
@@ -48,7 +51,7 @@ class Worker:
         self._pending: dict[int, tuple[asyncio.Future[Frame], OnProgress | None]] = {}
         self._cause_of_end: str | None = None
         self.loaded: asyncio.Future[Frame] = self._loop.create_future()
-        """The reply to the request to load: a VALUE, or a FAULT."""
+        """The reply to the request to load: a FAULT, or a VALUE with the description or else the async names."""
         try:
             self._child = processes.spawn(
                 lambda channel: [code.python, "-Pu", _BOOT, *map(str, channel), *code.import_path],
@@ -59,7 +62,7 @@ class Worker:
             )
         except (OSError, ValueError) as error:
             raise CallError(f"Package {package.id} cannot start: {error}") from None
-        self._direct_lane, self._side_lane = self._child.inputs
+        self._plain_lane, self._async_lane, self._side_lane = self._child.inputs
         self._child.exited.add_done_callback(self._on_exit)
         self._load(code, describe)
 
@@ -70,7 +73,7 @@ class Worker:
     async def request(self, kind: Kind, request: dict[str, Any], on_progress: OnProgress | None = None) -> Frame:
         request_id = next(self._request_ids)
         reply: asyncio.Future[Frame] = self._loop.create_future()
-        (self._side_lane if self._pending else self._direct_lane).write(encode_request(kind, request_id, request))
+        self._lane_for(GUARD_HOOKS.get(kind) or request["tool"]).write(encode_request(kind, request_id, request))
         self._pending[request_id] = reply, on_progress
         try:
             frame = await reply
@@ -96,6 +99,15 @@ class Worker:
         elif not self._pending:
             self._child.stop(terminate=False)
 
+    def _lane_for(self, name: str) -> Outlet:
+        if self._pending:
+            return self._side_lane
+        return self._async_lane if name in self._async_names else self._plain_lane
+
+    @cached_property
+    def _async_names(self) -> frozenset[str]:
+        return frozenset(parse_strictly(self.loaded.result().payload))
+
     def _load(self, code: PythonCode, describe: bool) -> None:
         limit = self._package.choices.load_timeout_seconds
         request: dict[str, Any] = {
@@ -105,7 +117,7 @@ class Worker:
             "timeoutSeconds": limit,
             "sources": [path for path in self._package.files if path.endswith(".py")],
         }
-        self._direct_lane.write(encode_request(Kind.LOAD, _LOAD_ID, request))
+        self._plain_lane.write(encode_request(Kind.LOAD, _LOAD_ID, request))
         cause = f"was still loading at the limit of {limit:g} s"
         timer = self._loop.call_later(limit + _LOAD_MARGIN_SECONDS, self._abort, cause)
         self.loaded.add_done_callback(lambda _: timer.cancel())

@@ -1,9 +1,10 @@
-"""Splits the client's bytes into JSON-RPC messages, with no I/O. Memory stays bounded whatever arrives."""
+"""JSON-RPC messages as lines of bytes, with no I/O. Memory stays bounded whatever arrives."""
 
 import re
 from contextlib import suppress
 from typing import NamedTuple
 
+import orjson
 from mcp import types
 from pydantic_core import from_json
 
@@ -65,6 +66,15 @@ def parse_line(line: Line) -> types.JSONRPCMessage:
                 return types.jsonrpc_message_adapter.validate_python(document, by_name=False)
     except ValueError:
         raise Refused(line, types.INVALID_REQUEST, "Invalid request: this is not a JSON-RPC 2.0 message") from None
+
+
+def encode_line(message: types.JSONRPCMessage) -> bytes:
+    if isinstance(message, types.JSONRPCResponse):
+        # orjson is three times as fast on a large result, but refuses whole numbers past 64 bits.
+        with suppress(orjson.JSONEncodeError):
+            response = {"jsonrpc": message.jsonrpc, "id": message.id, "result": message.result}
+            return orjson.dumps(response, option=orjson.OPT_APPEND_NEWLINE)
+    return message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
 
 
 def _find_id(data: bytearray) -> types.RequestId | None:

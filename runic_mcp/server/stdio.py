@@ -8,15 +8,14 @@ import os
 from collections import deque
 from contextlib import suppress
 from functools import partial
-from typing import Self, get_args
+from typing import Self
 
 import anyio
 from mcp import types
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
-from pydantic import TypeAdapter
 
 from runic_mcp.runners.pipes import Inlet, Outlet
-from runic_mcp.server.lines import Line, LineSplitter, Refused, parse_line
+from runic_mcp.server.lines import Line, LineSplitter, Refused, encode_line, parse_line
 
 OPEN_REQUESTS_LIMIT = 1024
 FINISH_SECONDS = 3.0
@@ -24,8 +23,6 @@ FINISH_SECONDS = 3.0
 _OPEN_BYTES_LIMIT = 64 * 2**20
 _READ_AHEAD_BYTES = 2**16
 _BACKLOG_BYTES = 2**20
-# Unlike `model_dump_json`, an adapter gives bytes.
-_MESSAGE_ADAPTERS = {kind: TypeAdapter(kind) for kind in get_args(types.JSONRPCMessage)}
 
 
 class Stdio:
@@ -156,9 +153,7 @@ class Stdio:
                     await self._changed()
 
     def _write(self, message: types.JSONRPCMessage) -> None:
-        self._output.write(
-            _MESSAGE_ADAPTERS[type(message)].dump_json(message, by_alias=True, exclude_unset=True) + b"\n"
-        )
+        self._output.write(encode_line(message))
         if self._output.backlog_bytes > _BACKLOG_BYTES and not self._stopping:
             self._has_room.clear()
 

@@ -152,7 +152,13 @@ def as_description(document: dict[str, Any], from_code: bool) -> Description:
         for entry in document["tools"]
     }
     settings = tuple(
-        Setting(entry["name"], entry.get("description", ""), entry.get("required", False), entry.get("secret", False))
+        Setting(
+            name=entry["name"],
+            description=entry.get("description", ""),
+            required=entry.get("required", False),
+            secret=entry.get("secret", False),
+            default=entry["default"] if from_code and not entry["secret"] else None,
+        )
         for entry in document.get("settings", ())
     )
     if not from_code:

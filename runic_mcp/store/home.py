@@ -19,6 +19,7 @@ class Home:
         self.registrations = root / "mcp-plugins.json"
         self.config = root / "mcp-host.toml"
         self.snapshot = root / "mcp-state.json"
+        self.usage = root / "mcp-usage.json"
         self.packs = root / "mcp-packs"
         self.logs = root / "mcp-logs"
         self.cache = root / "mcp-cache"

@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Literal
 
 from runic_mcp.errors import RunicError
@@ -20,10 +19,6 @@ FORMAT_VERSION = 1
 Change = Literal["updated", "unchanged", "older", "failed"]
 
 
-def stored_path(home: Home) -> Path:
-    return home.root / "mcp-usage.json"
-
-
 class StoredReadings:
     """Edits the parsed document in place, so keys that we do not know survive."""
 
@@ -33,7 +28,7 @@ class StoredReadings:
 
     @classmethod
     def read(cls, home: Home) -> "StoredReadings":
-        path = stored_path(home)
+        path = home.usage
         data = read_if_present(path)
         if data is None:
             return cls({"version": FORMAT_VERSION, "generatedAt": None, "readers": {}})
@@ -56,7 +51,7 @@ class StoredReadings:
             yield stored
             if stored._is_changed:
                 stored._document["generatedAt"] = from_epoch(time.time())
-                write_atomically(stored_path(home), json.dumps(stored._document, indent=2).encode() + b"\n")
+                write_atomically(home.usage, json.dumps(stored._document, indent=2).encode() + b"\n")
 
     @property
     def generated_at(self) -> str | None:

@@ -49,7 +49,7 @@ def give(what: str):
         for _ in range(300):
             value = [value]
         return value
-    return "x" * 2**23 if what == "large" else VALUES[what]
+    return "x" * (2**23 + 1) if what == "large" else VALUES[what]
 
 
 def mistyped() -> int:

@@ -29,9 +29,11 @@ def test_settings_are_read_under_the_prefix_of_the_package(monkeypatch):
 def test_each_bad_setting_is_named_with_its_command_and_without_its_value(monkeypatch):
     monkeypatch.setenv("P_RETRIES", "many")
     monkeypatch.setenv("P_SPARE", "s")
+    monkeypatch.setenv("P_LABELS", '["a", 1]')
     settings = read_settings(Settings, "p")
     assert "P_TOKEN is missing. Set it with: runic mcp set p P_TOKEN" in settings.problem
     assert "P_RETRIES is wrong" in settings.problem
+    assert "P_LABELS is wrong (1: Input should be a valid string)" in settings.problem
     assert "many" not in settings.problem
     assert (settings.values.token, settings.values.spare.get_secret_value()) == (None, "s")
 

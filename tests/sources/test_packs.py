@@ -68,6 +68,7 @@ def test_the_cache_follows_stored_and_granted_settings(box):
     assert tools(box, env={"P_NAME": "granted"}) == ["p_granted"]
     box.run("unset", "p", "P_NAME")
     assert tools(box) == ["p_plain"]
+    assert "P_NAME\tplain (default)" in box.run("show", "p").stdout
 
 
 def test_an_edit_to_an_editable_install_counts_even_within_one_second_and_at_one_size(box):

@@ -7,7 +7,6 @@ import pytest
 from runic_mcp.cli import usage_view
 from runic_mcp.cli.usage import usage
 from runic_mcp.usage.reports import full_report, limits_report
-from runic_mcp.usage.stored import stored_path
 from tests.usage.samples import EMAIL, claude_config, codex_line, codex_log, codexbar, date, provider, snapshot, write
 
 
@@ -20,7 +19,7 @@ def test_a_running_server_sees_a_refresh_and_never_makes_one(box):
     assert client.call("runic_limits", provider="codex")["providers"][0]["primary"]["usedPercent"] == 61
     health = client.call("runic_health")
     assert (health["refreshFrequency"], health["providers"][1]["updatedAt"]) == ("manual", date(-600))
-    stored = stored_path(box.home)
+    stored = box.home.usage
     assert not any(word in stored.read_text() for word in (EMAIL, "account-1"))
     assert stored.stat().st_mode & 0o777 == 0o600
     assert not box.home.snapshot.exists()

@@ -10,7 +10,6 @@ from runic_mcp.errors import RunicError
 from runic_mcp.store.home import Home
 from runic_mcp.usage.collecting import import_codexbar
 from runic_mcp.usage.reports import limits_report
-from runic_mcp.usage.stored import stored_path
 from tests.usage.samples import DAY, EMAIL, codexbar, date, write
 
 
@@ -37,7 +36,7 @@ def test_codexbar_names_become_ours(home):
         "source": "web",
         "hasError": False,
     }
-    assert EMAIL not in stored_path(home).read_text()
+    assert EMAIL not in home.usage.read_text()
 
 
 def test_an_error_only_marks_the_last_reading(home):
@@ -45,7 +44,7 @@ def test_an_error_only_marks_the_last_reading(home):
     good = only(home)
     outcomes = import_codexbar(home, json.dumps({"provider": "gemini", "error": {"message": EMAIL}}).encode(), "input")
     assert only(home) == good | {"hasError": True}
-    assert EMAIL not in stored_path(home).read_text() + json.dumps(outcomes)
+    assert EMAIL not in home.usage.read_text() + json.dumps(outcomes)
     statuses(home, codexbar())
     assert only(home) == good
 
@@ -71,7 +70,7 @@ def test_a_second_account_does_not_replace_the_first(home):
 def test_other_input_is_refused(home, data, message):
     with pytest.raises(RunicError, match=f"{message}.*codexbar usage --format json"):
         import_codexbar(home, data, "input")
-    assert not stored_path(home).exists()
+    assert not home.usage.exists()
 
 
 @given(st.lists(st.integers(1, 1000), min_size=1, max_size=4))
@@ -90,12 +89,12 @@ def test_a_date_from_a_wrong_clock_does_not_shut_out_true_readings(home):
 
 def test_unknown_keys_survive_and_old_values_do_not(home):
     statuses(home, codexbar(secondary={"usedPercent": 5}))
-    document = json.loads(stored_path(home).read_text())
+    document = json.loads(home.usage.read_text())
     (entry,) = document["readers"]["codexbar"]
     document["later"] = entry["later"] = entry["primary"]["later"] = "kept"
-    write(stored_path(home), document)
+    write(home.usage, document)
     statuses(home, codexbar(at=0, primary={"usedPercent": 16}))
-    assert stored_path(home).read_text().count('"later": "kept"') == 3
+    assert home.usage.read_text().count('"later": "kept"') == 3
     assert only(home)["primary"] == {"usedPercent": 16}
     assert "secondary" not in only(home)
 
@@ -110,7 +109,7 @@ def test_unknown_keys_survive_and_old_values_do_not(home):
     ],
 )
 def test_a_file_that_we_cannot_use_is_never_overwritten(home, content, message):
-    write(stored_path(home), content)
+    write(home.usage, content)
     with pytest.raises(RunicError, match=message):
         statuses(home, codexbar())
-    assert stored_path(home).read_bytes() == content
+    assert home.usage.read_bytes() == content

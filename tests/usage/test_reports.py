@@ -10,7 +10,6 @@ from runic_mcp.errors import RunicError
 from runic_mcp.store.home import Home
 from runic_mcp.usage.collecting import import_codexbar
 from runic_mcp.usage.reports import NoUsageData, full_report, health_report, limits_report, stored_data_problems
-from runic_mcp.usage.stored import stored_path
 from tests.usage.samples import EMAIL, NOW, codexbar, date, provider, snapshot, write
 
 EVERY_KEY = provider(
@@ -172,7 +171,9 @@ def test_the_newer_reading_of_each_provider_wins(home):
     assert percents == {"claude": 10, "codex": 2, "amp": 3, "gemini": 30}
 
 
-@pytest.mark.parametrize(("broken", "left"), [(lambda home: home.snapshot, "gemini"), (stored_path, "claude")])
+@pytest.mark.parametrize(
+    ("broken", "left"), [(lambda home: home.snapshot, "gemini"), (lambda home: home.usage, "claude")]
+)
 def test_one_damaged_file_does_not_hide_the_other(home, broken, left):
     write(home.snapshot, snapshot(provider()))
     import_codexbar(home, json.dumps([codexbar()]).encode(), "input")

@@ -5,7 +5,6 @@ import pytest
 
 from runic_mcp.usage.readers.claude_status import reading_in, record
 from runic_mcp.usage.reports import limits_report
-from runic_mcp.usage.stored import stored_path
 from tests.usage.samples import HOUR, NOW, date, provider, snapshot, status, write
 
 
@@ -71,7 +70,7 @@ def test_it_records_and_prints_without_heavy_imports(box):
 def test_the_users_command_gets_the_input_and_has_the_last_word(box, command):
     text = json.dumps(status())
     assert box.run("usage", "statusline", *command, stdin=text).stdout == text
-    assert stored_path(box.home).exists()
+    assert box.home.usage.exists()
 
 
 @pytest.mark.parametrize("command", [("true",), ("no-such-command", "-x")])
@@ -87,7 +86,7 @@ def test_bad_input_still_gives_a_line(box):
 def test_a_damaged_file_or_a_busy_lock_still_gives_a_line(box):
     with box.home.lock("usage"):
         busy = box.run("usage", "statusline", stdin=json.dumps(status()))
-    write(stored_path(box.home), b"{")
+    write(box.home.usage, b"{")
     damaged = box.run("usage", "statusline", stdin=json.dumps(status()))
     assert all("5-hour 30%" in done.stdout and "Nothing was recorded" in done.stderr for done in (busy, damaged))
-    assert stored_path(box.home).read_bytes() == b"{"
+    assert box.home.usage.read_bytes() == b"{"

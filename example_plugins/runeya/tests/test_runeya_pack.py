@@ -90,7 +90,7 @@ def test_a_clients_env_block_works_once_it_is_granted(variables, closed_url, ser
     runic("install", PACK)
     # Without this, the call below would go to the default address.
     runic("set", "runeya", f"RUNEYA_BASE_URL={closed_url}")
-    notice = "not passed to runeya: RUNEYA_CONVERSATION_ID, RUNEYA_INTERNAL_TOKEN"
+    notice = "not passed to runeya: RUNEYA_BASE_URL, RUNEYA_CONVERSATION_ID, RUNEYA_INTERNAL_TOKEN"
     for done in runic("enable", "runeya"), runic("show", "runeya"), runic("call", "runeya_list_services", status=1):
         assert notice in done.stdout + done.stderr
 
