@@ -1,7 +1,9 @@
 """Has workers describe the enabled Python packages that the cache does not know."""
 
 import asyncio
+import time
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from runic_mcp.catalog import Catalog
@@ -11,6 +13,7 @@ from runic_mcp.runners.packs import PackRunner
 from runic_mcp.sources.manifest import description_problems
 
 _AT_ONCE = 8
+_REST_SECONDS = 10.0
 _CHANGES_IN_A_ROW = 5
 
 
@@ -21,6 +24,7 @@ class Describer:
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._running: dict[str, tuple[str, asyncio.Task[None], float]] = {}
         self._changes_in_a_row: Counter[str] = Counter()
+        self._rests_until: dict[str, float] = {}
 
     def start(self, package: Package) -> "asyncio.Task[None]":
         """Describe this revision, unless that is under way. The catalog has the outcome when the task ends."""
@@ -33,11 +37,23 @@ class Describer:
         self._running[package.id] = package.revision, task, task.get_loop().time()
         return task
 
+    def is_worth_retrying(self, package: Package) -> bool:
+        """A failure to load may have passed, but a stream of calls must not become a stream of processes."""
+        return failed_to_load(package) and time.monotonic() >= self._rests_until.get(package.id, 0)
+
     def retry_failed(self) -> None:
         """Try once more the packages that failed to load in an earlier process, where the cause may have passed."""
         for package in self._catalog.registry.by_id.values():
             if failed_to_load(package):
                 self.start(package)
+
+    async def verify(self, package: Package) -> None:
+        """Load the package afresh, since the cache cannot know that a library has gone or come."""
+        async with self._slots:
+            with suppress(CallError):
+                if not package.problem and not package.awaits_description and await self._packs.loads(package):
+                    return
+        await self.start(package)
 
     async def settle(self, patience_seconds: float | None = None) -> None:
         """Wait for the missing descriptions, each until it has been under way for `patience_seconds`."""
@@ -68,6 +84,7 @@ class Describer:
                 package, outcome = current, "it rewrites its own Python files each time it loads; write them elsewhere"
         else:
             del self._changes_in_a_row[package.id]
+        self._rests_until[package.id] = time.monotonic() + _REST_SECONDS
         self._catalog.descriptions.put(package, outcome)
         self._catalog.rebuild()
 

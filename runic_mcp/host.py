@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import uvloop
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.describer import Describer, failed_to_load
+from runic_mcp.describer import Describer
 from runic_mcp.errors import CallError
 from runic_mcp.guards import Guards
 from runic_mcp.model import BUILTIN_ID, Builtin, Executable, OnProgress, Package, PythonCode, Result, Tool
@@ -76,13 +76,11 @@ class Host:
 
     async def current(self, package_id: str) -> Package | None:
         """The package as it is on disk now, described if it is enabled."""
-        may_retry = True
         while True:
             self.catalog.refresh_package(package_id)
             package = self.catalog.registry.by_id.get(package_id)
-            if not package or not (package.awaits_description or (may_retry and failed_to_load(package))):
+            if not package or not (package.awaits_description or self.describer.is_worth_retrying(package)):
                 return package
-            may_retry = False
             await asyncio.wait([self.describer.start(package)])
 
     async def _attempt(

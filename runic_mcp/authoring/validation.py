@@ -84,7 +84,7 @@ async def _check_folder(host: Host, folder: Path) -> list[Finding]:
 
     if is_sound("executable"):
         executable = Executable(str(folder / manifest["executable"]), str(folder))
-        if problem := launch_problem(Package("", "registered", str(folder)), executable):
+        if problem := launch_problem(Package("", "registered", str(folder), program=executable)):
             findings.append(Finding("error", manifest["executable"], problem))
     if "module" in manifest and is_sound("module"):
         package = module_package(folder, manifest, manifest["module"])

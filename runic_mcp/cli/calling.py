@@ -42,6 +42,7 @@ def call(tool: str, words: tuple[str, ...], output: Path | None, as_json: bool) 
     arguments, are_pairs = _parse_arguments(words)
 
     async def call_and_print(host: Host) -> int:
+        _cancel_on_signals()
         try:
             with _progress_bar(tool) as on_progress:
                 result = await host.call(tool, arguments, on_progress, from_shell=are_pairs)
@@ -54,14 +55,20 @@ def call(tool: str, words: tuple[str, ...], output: Path | None, as_json: bool) 
             tell(notice)
         return 0
 
-    # Like Ctrl-C, which lets the package tidy up.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         status = run_with_host(Catalog(Home.locate()), call_and_print)
     except (KeyboardInterrupt, asyncio.CancelledError):
         tell("Cancelled.")
         status = 130
     raise SystemExit(status)
+
+
+def _cancel_on_signals() -> None:
+    """Cancelling lets the package tidy up."""
+    task = asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGINT, signal.SIGTERM):
+        task.get_loop().add_signal_handler(number, task.cancel)
 
 
 def _parse_arguments(words: tuple[str, ...]) -> tuple[dict[str, Any], bool]:

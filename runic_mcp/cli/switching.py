@@ -11,6 +11,7 @@ from runic_mcp.host import run_with_host
 from runic_mcp.manage.switches import disable_package, enable_package, make_guard, switch_tool
 from runic_mcp.model import Package
 from runic_mcp.registry import settings_problem
+from runic_mcp.runners.launch import launch_problem
 from runic_mcp.store.home import Home
 
 
@@ -70,7 +71,7 @@ def report_enabled(catalog: Catalog, package_id: str, as_guard: bool = False) ->
         make_guard(catalog, package)
     role = " as a guard" if as_guard or package.choices.guard else ""
     tell(f"Enabled {package.id}{role} from {package.origin}, with {_tool_names(package)}.")
-    if problem := settings_problem(package):
+    if problem := launch_problem(package) or settings_problem(package):
         tell(f"It cannot run yet: {problem}")
     if notice := package.ungranted_notice():
         tell(notice)

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from runic_mcp.findings import Finding
 from runic_mcp.guards import guard_problem
 from runic_mcp.host import Host
-from runic_mcp.model import Executable, Package, PythonCode
+from runic_mcp.model import Package, PythonCode
 from runic_mcp.registry import Registry, settings_problem
 from runic_mcp.runners.launch import launch_problem
 
 
 async def check_packages(host: Host) -> list[Finding]:
-    # Loaded afresh, because the cache cannot know that a library has gone.
     python = [p for p in host.catalog.registry.by_id.values() if p.enabled and isinstance(p.program, PythonCode)]
-    await asyncio.gather(*map(host.describer.start, python))
+    await asyncio.gather(*map(host.describer.verify, python))
     registry = host.catalog.registry
     findings = [finding for package in registry.packages for finding in _check(package)]
     return [*findings, *_missing(registry, host.catalog.enabled_folders()), *_check_guards(registry)]
@@ -27,8 +26,7 @@ def _check(package: Package) -> Iterator[Finding]:
         if package.problem:
             yield Finding("warning", package.location, package.problem)
         return
-    launch = launch_problem(package, package.program) if isinstance(package.program, Executable) else None
-    problems = [problem for problem in (package.problem, launch, settings_problem(package)) if problem]
+    problems = [problem for problem in (package.problem, launch_problem(package), settings_problem(package)) if problem]
     yield from (Finding("error", subject, problem) for problem in problems)
     if notice := package.ungranted_notice():
         yield Finding("warning", subject, notice)

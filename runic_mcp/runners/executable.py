@@ -31,14 +31,14 @@ class ExecutableRunner(OneShotRunner):
         try:
             status, output = await self._run(package, package.program, request)
         except (OSError, ValueError) as error:
-            raise _failure(package, f"cannot start: {launch_problem(package, package.program) or error}") from None
+            raise _failure(package, f"cannot start: {launch_problem(package) or error}") from None
         if len(output) > package.choices.max_output_bytes:
             limit = package.choices.max_output_bytes
             size = f"{limit} bytes" if limit % 1024 else f"{limit // 1024} KiB"
             advice = "Ask for less, or raise max_output_bytes in mcp-host.toml."
             raise _failure(package, f"was stopped: its output passed the limit of {size}. {advice}")
         if status != 0:
-            raise _exit_failure(package, package.program, status, output)
+            raise _exit_failure(package, status, output)
         return self.result_of(tool, _one_value(package, output))
 
     async def _run(self, package: Package, executable: Executable, request: bytes) -> tuple[int, bytes]:
@@ -70,12 +70,12 @@ def _failure(package: Package, cause: str) -> CallError:
     return CallError(f"Package {package.id} {cause}")
 
 
-def _exit_failure(package: Package, executable: Executable, status: int, output: bytes) -> CallError:
+def _exit_failure(package: Package, status: int, output: bytes) -> CallError:
     with suppress(ValueError):
         match read_json(output):
             case {"error": str(text)} if text:
                 return CallError(text, "error")
-    if status in _LAUNCH_FAILURE_STATUSES and (problem := launch_problem(package, executable)):
+    if status in _LAUNCH_FAILURE_STATUSES and (problem := launch_problem(package)):
         return _failure(package, f"cannot start: {problem}")
     return _failure(package, f"{describe_exit(status)}. See: runic mcp logs {package.id}")
 

@@ -10,7 +10,10 @@ from runic_mcp.runners.process import package_environment
 _BINARY_MAGICS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
-def launch_problem(package: Package, executable: Executable) -> str | None:
+def launch_problem(package: Package) -> str | None:
+    executable = package.program
+    if not isinstance(executable, Executable):
+        return None
     name = os.path.relpath(executable.path, executable.folder)
     line = _first_line(executable.path)
     if line is None or line.startswith(_BINARY_MAGICS):

@@ -73,11 +73,7 @@ class PackRunner:
 
     async def describe(self, package: Package) -> dict[str, Any]:
         """Load the package in a process that ends straight afterwards. A CallError says why it did not load."""
-        worker = Worker(package, self._processes, self._journal, describe=True)
-        try:
-            frame = await asyncio.shield(worker.loaded)
-        finally:
-            worker.retire()
+        frame = await self._load_once(package, describe=True)
         if frame.kind is not Kind.VALUE:
             raise CallError(f"it failed to load: {Secrets(package).mask(_text_of(frame))}")
         try:
@@ -85,6 +81,10 @@ class PackRunner:
         except ValueError as error:
             raise CallError(f"its schemas are not usable JSON: {error}") from None
         return description
+
+    async def loads(self, package: Package) -> bool:
+        """Whether the package can be imported, which is quicker to learn than its description."""
+        return (await self._load_once(package, describe=False)).kind is Kind.VALUE
 
     def retire_unneeded(self, current: Mapping[str, Package], idle_seconds: float = IDLE_SECONDS) -> None:
         """End the workers that are idle or run outdated code, each once its calls have finished."""
@@ -94,6 +94,13 @@ class PackRunner:
             is_wanted = package and package.enabled and package.revision == worker.revision
             if not is_wanted or (worker.last_used < idle_since and not worker.is_busy):
                 self._workers.pop(package_id).retire()
+
+    async def _load_once(self, package: Package, describe: bool) -> Frame:
+        worker = Worker(package, self._processes, self._journal, describe)
+        try:
+            return await asyncio.shield(worker.loaded)
+        finally:
+            worker.retire()
 
     def _current_worker(self, package: Package) -> Worker | None:
         worker = self._workers.get(package.id)

@@ -37,6 +37,8 @@ def read_folder(path: str, source: Source) -> Package:
     # Only a broken package watches its folder, so that a tool may keep data there.
     unmended = take_stamps([folder])
     try:
+        if path.encode(errors="replace").decode() != path:
+            raise RunicError("its path is not UTF-8 text, so it cannot be stored; rename the folder")
         if (real := os.path.realpath(path)) != path:
             raise RunicError(f"it now leads to {real}; remove this registration, and add that folder")
         manifest = read_manifest(folder)

@@ -170,6 +170,14 @@ def test_a_pack_that_fails_to_load_is_listed_as_broken_and_not_started_again(box
     assert row in box.rows()
 
 
+def test_calls_to_a_broken_pack_do_not_each_start_a_process(box):
+    box.pack("p", "open('loads', 'a').write('x'); raise ValueError('broken')")
+    box.fails("enable", "p")
+    client = box.serve()
+    assert all("ValueError: broken" in client.error("p_any") for _ in range(20))
+    assert len((box.work / "loads").read_text()) < 6
+
+
 def test_a_module_that_rewrites_itself_is_not_described_for_ever(box):
     folder = box.folder("p", module="tools.py")
     (folder / "tools.py").write_text("open('made.py', 'a').write('#')")
