@@ -102,8 +102,10 @@ def test_a_guard_needs_its_own_consent_and_blocks_calls_when_it_goes_missing(box
     assert client.call("target_run", a="deny") == {"seen": ""}
     box.run("enable", "a", "--guard")
     assert "Denied" in client.error("target_run", a="deny")
-    box.home.config.write_text((saved := box.home.config.read_text()) + "damaged")
-    assert "Denied" in client.error("target_run", a="deny")
+    saved = box.home.config.read_text()
+    for damage in (saved + "damaged", ""):
+        box.home.config.write_text(damage)
+        assert "Denied" in client.error("target_run", a="deny")
     box.home.config.write_text(saved)
     shutil.rmtree(metadata)
     assert "guard a has gone missing" in client.error("target_run")

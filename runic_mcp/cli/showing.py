@@ -9,6 +9,7 @@ from runic_mcp.cli.completing import ids_and_tools
 from runic_mcp.cli.described import described_catalog
 from runic_mcp.cli.listing import styled_state, summary, switch_word
 from runic_mcp.cli.output import Cell, json_option, print_heading, print_json, print_rows, tell
+from runic_mcp.errors import RunicError
 from runic_mcp.model import Executable, Package, Setting, Tool
 from runic_mcp.registry import Registry, settings_problem
 from runic_mcp.runners.secrets import MASK, is_secret
@@ -25,6 +26,8 @@ def show(name: str, as_json: bool) -> None:
       runic mcp show git_log
     """
     catalog = described_catalog(name)
+    if catalog.blocked_by:
+        raise RunicError(catalog.blocked_by)
     package, tool = catalog.registry.named(name)
     facts = _tool_facts(catalog.registry, package, tool) if tool else _package_facts(catalog.registry, package)
     (print_json if as_json else _print_tool if tool else _print_package)(facts)

@@ -58,7 +58,11 @@ class Config:
 
     @classmethod
     def read(cls, home: Home) -> "Config":
-        return cls._read(home.config) or cls({})
+        config = cls._read(home.config)
+        # We never write an empty one. An editor in the middle of saving does, and that must not lift the guards.
+        if config and not config._document and _last_good_copy(home).exists():
+            raise damaged(home.config, "it is empty")
+        return config or cls({})
 
     @classmethod
     def read_last_good(cls, home: Home) -> "Config | None":

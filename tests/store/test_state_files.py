@@ -58,6 +58,7 @@ def test_with_a_damaged_config_the_last_saved_choices_apply_or_else_nothing_runs
     assert f"{box.home.config} is damaged" in box.run("call", "a_run").stderr
     shutil.rmtree(box.home.cache)
     assert "may name a guard" in box.fails("call", "a_run")
+    assert "is damaged" in box.fails("show", "a")
     assert box.home.config.read_text() == "version = = 1"
 
 
