@@ -31,6 +31,7 @@ class Kind(IntEnum):
     FAULT = 10
     NOT_STARTED = 11
     TEXT = 12
+    HELD_UP = 13
 
 
 GUARD_HOOKS = {Kind.BEFORE_CALL: "runic_before_call", Kind.AFTER_CALL: "runic_after_call"}

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any, NotRequired, cast
 from pydantic_core import PydanticSerializationError, SchemaValidator, ValidationError, core_schema, to_jsonable_python
 
 from plugins_sdk._context import Context
-from plugins_sdk._results import Fault, InvalidArguments
+from plugins_sdk._results import Fault
 from plugins_sdk._schemas import JsonSchema, for_strict_clients
 from plugins_sdk._tool import options_of
-from plugins_sdk._values import Image
+from plugins_sdk._values import Image, ToolError
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -40,7 +40,7 @@ class ToolFunction:
             # Never strict, which would ask for a date or a tuple where JSON has only text and lists.
             arguments = self._validator.validate_python(given, strict=False)
         except ValidationError as error:
-            raise InvalidArguments(f"Invalid arguments for {self.name}: {list_problems(error)}") from None
+            raise ToolError(f"Invalid arguments for {self.name}: {list_problems(error)}") from None
         for name in self._context_parameters:
             arguments[name] = context
         return self._function(**arguments)

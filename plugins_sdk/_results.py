@@ -21,10 +21,6 @@ class Fault(Exception):
     """A failure of the pack that the SDK has put into words, and that needs no traceback."""
 
 
-class InvalidArguments(ToolError):
-    """The arguments passed the schema, but not the tool's own types."""
-
-
 def _as_json_value(value: object) -> Any:
     # pydantic would turn these into text or lists, and hide the mistake.
     if isinstance(value, bytes | bytearray | set | frozenset | Iterator | Image):
@@ -56,7 +52,7 @@ def reply_with(value: object) -> Reply:
 def reply_to(error: BaseException) -> Reply:
     """Put a failure into words. An unexpected one leaves its traceback in the log."""
     if isinstance(error, ToolError | Fault):
-        text = str(error) or "The tool failed and gave no reason."
+        text = _message_of(error) or "The tool failed and gave no reason."
     else:
         sys.stderr.write("".join(traceback.format_exception(error)))
         text = summarize(error)
@@ -69,8 +65,15 @@ def summarize(error: BaseException) -> str:
         if error.code is None or isinstance(error.code, int):
             return f"SystemExit: exit status {error.code or 0}"
         return f"SystemExit: exit status 1 ({error.code})"
-    message = error.msg if isinstance(error, SyntaxError) else str(error)
+    message = error.msg if isinstance(error, SyntaxError) else _message_of(error)
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # A pack's own exception class may have a faulty __str__.
+        return ""
 
 
 def as_structured(value: Any, always_wrap: bool) -> dict[str, Any]:

@@ -36,12 +36,15 @@ class Catalog:
 
     def rebuild(self) -> None:
         """Take in new descriptions."""
+        self._cache = take_stamps([self.descriptions.folder])
         self.registry = Registry(self._found, self._switches, self._config, self.descriptions.get, self._only)
 
     def refresh(self) -> None:
         """Follow any change on disk."""
         if not (unchanged(self._state_files) and unchanged(self._discovery.watched)):
             self.scan()
+        elif not unchanged(self._cache):
+            self.rebuild()
 
     def refresh_package(self, package_id: str) -> None:
         """Follow the changes that bear on one package, at a cost that does not grow with the others."""

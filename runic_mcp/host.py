@@ -15,7 +15,7 @@ from runic_mcp.describer import Describer
 from runic_mcp.errors import CallError
 from runic_mcp.guards import Guards
 from runic_mcp.model import BUILTIN_ID, Builtin, Executable, OnProgress, Package, PythonCode, Result, Tool
-from runic_mcp.runners.base import NotStarted, Runner
+from runic_mcp.runners.base import NotStarted, Oversight, Runner
 from runic_mcp.runners.builtin import BuiltinRunner
 from runic_mcp.runners.executable import ExecutableRunner
 from runic_mcp.runners.journal import Journal
@@ -93,7 +93,7 @@ class Host:
         if not active_guards and runner.is_ready(package):
             return await self._run(runner, package, tool, arguments, on_progress)
 
-        guards = Guards(active_guards, self.current, self.packs, name, arguments)
+        guards = Guards(self.catalog, self.current, self.packs, name, arguments)
         await guards.before()
         try:
             if not runner.is_ready(package):
@@ -128,6 +128,7 @@ class Host:
         try:
             await runner.prepare(package)
         except CallError as error:
+            await asyncio.wait([self.describer.start(package)])  # If the failure lasts, it is listed as broken.
             raise _with_notes(error, package) from None
 
     async def _run(
@@ -135,8 +136,9 @@ class Host:
     ) -> Result:
         limit = package.time_limit(tool)
         try:
-            async with asyncio.timeout(limit):
-                return _checked_result(package, tool, await runner.call(package, tool, arguments, on_progress))
+            async with asyncio.timeout(limit) as deadline:
+                result = await runner.call(package, tool, arguments, Oversight(deadline, on_progress))
+            return _checked_result(package, tool, result)
         except TimeoutError:
             raise CallError(
                 f"Package {package.id} was stopped: {tool.name} reached its time limit of {limit:g} s. "

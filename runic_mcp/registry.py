@@ -139,11 +139,12 @@ def settings_problem(package: Package) -> str | None:
 def _described(package: Package, description_of: Callable[[Package], Description | str | None]) -> Package:
     if not package.enabled or package.problem or not isinstance(package.program, PythonCode):
         return package
+    unknown = Description(settings=package.description.settings)  # The manifest still says which are secret.
     match description_of(package):
         case None:
-            return replace(package, description=Description(), awaits_description=True)
+            return replace(package, description=unknown, awaits_description=True)
         case str() as failure:
-            return replace(package, description=Description(), problem=failure)
+            return replace(package, description=unknown, problem=failure)
         case description:
             declared = {setting.name: setting for setting in (*package.description.settings, *description.settings)}
             return replace(package, description=replace(description, settings=tuple(declared.values())))

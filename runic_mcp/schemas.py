@@ -7,9 +7,11 @@ from typing import Any
 
 import jsonschema_rs
 
+from plugins_sdk._schemas import walk
 from runic_mcp.errors import did_you_mean, shorten
 
 _PROBLEMS_SHOWN = 10
+_SMALL_VALUE_PARTS = 5000
 
 
 class Schema:
@@ -46,7 +48,15 @@ class Schema:
     def explain(self, value: Any) -> str:
         """What is wrong with a value that the schema does not accept."""
         try:
-            errors = list(self._validator.iter_errors(value))
+            if _is_small(value):
+                errors = list(self._validator.iter_errors(value))
+            elif any(node.keys() & {"anyOf", "oneOf"} for node in walk(self.definition)):
+                return "it does not fit, and is too large to say where; try a smaller one"
+            else:
+                self._validator.validate(value)
+                errors = []
+        except jsonschema_rs.ValidationError as first:
+            errors = [first]
         except ValueError as error:
             return str(error)
         return "; ".join(_located(error) + self._hint(error) for error in errors[:_PROBLEMS_SHOWN])
@@ -126,6 +136,16 @@ def parse_strictly(data: bytes) -> Any:
 
 def field_path(steps: Sequence[str | int]) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
+
+
+def _is_small(value: Any) -> bool:
+    """The validator builds all errors at once, in a union even for the first. A large value would stall the host."""
+    parts = [value]
+    for part in parts:
+        parts += part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
+        if len(parts) > _SMALL_VALUE_PARTS:
+            return False
+    return True
 
 
 def _located(error: jsonschema_rs.ValidationError) -> str:

@@ -2,6 +2,8 @@ import shutil
 
 import pytest
 
+from tests.support.waiting import pids_in
+
 GUARD = """
 NAME = "{name}"
 
@@ -111,3 +113,16 @@ def test_a_guard_needs_its_own_consent_and_blocks_calls_when_it_goes_missing(box
     assert "guard a has gone missing" in client.error("target_run")
     box.run("disable", "a")
     assert client.call("target_run") == {"seen": ""}
+
+
+def test_disabling_a_guard_keeps_the_result_of_a_call_that_is_running(box):
+    install(box)
+    folder = box.folder("f", "echo $$ > pids; until [ -e go ]; do sleep 0.1; done; echo 1")
+    box.run("enable", "f")
+    box.run("enable", "a", "--guard")
+    client = box.serve()
+    request = client.begin("f_run")
+    pids_in(folder / "pids")
+    box.run("disable", "a")
+    (folder / "go").touch()
+    assert client.text_of(request) == "1"

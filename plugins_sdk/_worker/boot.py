@@ -1,4 +1,4 @@
-"""A worker's first code: `python -P boot.py REPLIES_FD PLAIN_FD ASYNC_FD SIDE_FD [IMPORT_PATH]...`.
+"""A worker's first code: `python -P boot.py [IMPORT_PATH]... REPLIES_FD PLAIN_FD ASYNC_FD SIDE_FD`.
 
 It imports the SDK from beside this file, so a pack in an environment of its own runs on the host's SDK.
 """
@@ -19,7 +19,7 @@ def import_host_sdk() -> None:
 
 
 if __name__ == "__main__":
-    descriptors, import_path = sys.argv[1:5], sys.argv[5:]
+    import_path, descriptors = sys.argv[1:-4], sys.argv[-4:]
     del sys.argv[1:]
     sys.path[:0] = [entry for entry in import_path if entry not in sys.path]
     gc.disable()  # Imports make no garbage worth the search. The worker turns it on again before the pack's own code.

@@ -1,7 +1,8 @@
 """Runs async functions on one event loop, so that they can share clients and locks.
 
 A call that blocks the loop must not take the others with it. The loop has the main thread, where a signal can
-interrupt such a call once it is cancelled, and calls that cannot start meanwhile are handed back to the host.
+interrupt such a call once it is cancelled. Meanwhile the others' time does not count, and calls that cannot start are
+handed back to the host.
 """
 
 import asyncio
@@ -87,16 +88,29 @@ class EventLoop:
 
     def _watch(self) -> None:
         while self._needs_watching.wait():
+            turned, started = threading.Event(), time.monotonic()
+            self._loop.call_soon_threadsafe(turned.set)
             time.sleep(_TICK_SECONDS)
             self._needs_watching.clear()
+            tasks = self._tasks.copy()
             for job, since in self._waiting_since.copy().items():
                 if time.monotonic() - max(since, self._last_start) > _BLOCKED_SECONDS:
                     self._hand_back(job)
-            overdue = any(job.context.cancelled for job in self._tasks.copy())
+            if not turned.is_set():
+                self._credit_the_blocked(tasks, time.monotonic() - started)
+            overdue = any(job.context.cancelled for job in tasks)
             if overdue:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
-            if overdue or self._waiting_since:
+            if overdue or self._waiting_since or len(tasks) > 1:
                 self._needs_watching.set()
+
+    def _credit_the_blocked(self, tasks: "dict[Job, asyncio.Task[None]]", seconds: float) -> None:
+        running = asyncio.current_task(self._loop)
+        # The blocker's own time limit bounds the credit.
+        if any(task is running and not job.context.cancelled for job, task in tasks.items()):
+            for job, task in tasks.items():
+                if task is not running:
+                    job.report_delay(seconds)
 
     def _interrupt(self, signal_number: int, frame: FrameType | None) -> None:
         job = _running_job.get()

@@ -34,6 +34,10 @@ class Job:
         self._link.send(reply[0], self.request_id, reply[1])
         self._on_done(self.request_id)
 
+    def report_delay(self, seconds: float) -> None:
+        """Ask the host not to count time that another call has taken from this one."""
+        self._link.send(Kind.HELD_UP, self.request_id, to_json(seconds))
+
     def _report(self, done: float, total: float | None, message: str | None) -> None:
         self._link.send(Kind.PROGRESS, self.request_id, to_json([done, total, message]))
 
@@ -44,7 +48,7 @@ class ToolJob(Job):
         request = decode_request(frame)
         name, self._arguments = request["tool"], request["arguments"]
         if name not in pack.tools:
-            raise Fault(f"runic_tools no longer returns {name}; enable the package again to list it afresh")
+            raise Fault(f"runic_tools no longer returns {name}; enable the package again to list its tools afresh")
         self._tool = pack.tools[name]
         self.is_async = self._tool.is_async
 

@@ -34,7 +34,7 @@ def install(spec: str, editable: bool) -> None:
     packages = run_with_host(catalog, lambda host: install_pack(host, spec, editable))
     tell(f"Installed {packages[0].name} {packages[0].version}.")
     for package in packages:
-        report_enabled(catalog, package.id)
+        report_enabled(package.id)
 
 
 @click.command()
@@ -47,7 +47,7 @@ def add(path: str) -> None:
       runic mcp add ./example_plugins/git
     """
     catalog = Catalog(Home.locate())
-    report_enabled(catalog, add_folder(catalog, path).id)
+    report_enabled(add_folder(catalog, path).id)
 
 
 @click.command()

@@ -9,7 +9,7 @@ from runic_mcp.cli.output import counted, tell
 from runic_mcp.errors import RunicError
 from runic_mcp.host import run_with_host
 from runic_mcp.manage.switches import disable_package, enable_package, make_guard, switch_tool
-from runic_mcp.model import Package
+from runic_mcp.model import Package, PythonCode
 from runic_mcp.registry import settings_problem
 from runic_mcp.runners.launch import launch_problem
 from runic_mcp.store.home import Home
@@ -39,7 +39,11 @@ def enable(name: str, pass_env: tuple[str, ...], guard: bool) -> None:
         return
     catalog = Catalog(Home.locate())
     enable_package(catalog, name, pass_env)
-    report_enabled(catalog, name, as_guard=guard)
+    catalog.scan()
+    package = catalog.registry.package(name)
+    if isinstance(package.program, PythonCode):
+        run_with_host(catalog, lambda host: host.describer.start(package))  # Afresh, whatever the cache holds.
+    report_enabled(name, as_guard=guard)
 
 
 @click.command()
@@ -60,9 +64,9 @@ def disable(name: str) -> None:
     tell(f"Disabled {name}.")
 
 
-def report_enabled(catalog: Catalog, package_id: str, as_guard: bool = False) -> None:
+def report_enabled(package_id: str, as_guard: bool = False) -> None:
     """Describe a package that was just enabled, and say what it offers and what it still needs."""
-    run_with_host(catalog, lambda host: host.current(package_id))
+    catalog = described_catalog(package_id)
     package = catalog.registry.package(package_id)
     if package.problem:
         state = "is enabled, not yet as a guard," if as_guard else "is enabled"

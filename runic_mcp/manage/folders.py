@@ -39,6 +39,11 @@ def add_folder(catalog: Catalog, typed: str) -> Package:
 
 def drop_registration(catalog: Catalog, package: Package) -> None:
     """Its files and settings stay. Its grants are withdrawn."""
+    if package.source == "mcpservers" and Path(package.location).parent != catalog.home.packages_folder.resolve():
+        raise RunicError(
+            f"A symlink in {catalog.home.packages_folder} leads to {package.location}. "
+            "Delete the link, and then run this command again, since a folder that was enabled stays registered."
+        )
     if package.source == "mcpservers":
         raise RunicError(
             f"{package.location} is found in {catalog.home.packages_folder}. Move its folder out of there"

@@ -72,6 +72,7 @@ def disable_package(catalog: Catalog, package_id: str) -> None:
         catalog.scan()
         registry = catalog.registry
         origins = {package.origin for package in registry.packages if package.id == package_id}
+        origins |= {folder for folder, known_id in catalog.enabled_folders().items() if known_id == package_id}
         if folders := [origin for origin in origins if origin.startswith("/")]:
             registrations = Registrations.read(catalog.home)
             for folder in folders:

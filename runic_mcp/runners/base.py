@@ -1,6 +1,7 @@
 """What every runner offers to the host."""
 
-from typing import Any, Protocol
+import asyncio
+from typing import Any, NamedTuple, Protocol
 
 from pydantic_core import to_json
 
@@ -11,6 +12,13 @@ class NotStarted(Exception):
     """The call never began, so the host may hand it to another process."""
 
 
+class Oversight(NamedTuple):
+    """How a running call reaches whoever waits for it."""
+
+    deadline: asyncio.Timeout
+    on_progress: OnProgress | None = None
+
+
 class Runner(Protocol):
     def is_ready(self, package: Package) -> bool:
         """Whether a call would start at once."""
@@ -18,9 +26,7 @@ class Runner(Protocol):
     async def prepare(self, package: Package) -> None:
         """Do what has to come before a call. It does not count against the call's time limit."""
 
-    async def call(
-        self, package: Package, tool: Tool, arguments: dict[str, Any], on_progress: OnProgress | None
-    ) -> Result:
+    async def call(self, package: Package, tool: Tool, arguments: dict[str, Any], oversight: Oversight) -> Result:
         """Run the tool, or raise CallError. Cancelling this stops the work."""
 
     def result_of(self, tool: Tool, value: Any) -> Result:

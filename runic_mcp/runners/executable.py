@@ -8,8 +8,8 @@ from typing import Any
 from pydantic_core import to_json
 
 from runic_mcp.errors import CallError
-from runic_mcp.model import Executable, OnProgress, Package, Result, Tool
-from runic_mcp.runners.base import OneShotRunner
+from runic_mcp.model import Executable, Package, Result, Tool
+from runic_mcp.runners.base import OneShotRunner, Oversight
 from runic_mcp.runners.journal import Journal
 from runic_mcp.runners.launch import launch_problem
 from runic_mcp.runners.process import Processes, describe_exit
@@ -23,9 +23,7 @@ class ExecutableRunner(OneShotRunner):
         self._processes = processes
         self._journal = journal
 
-    async def call(
-        self, package: Package, tool: Tool, arguments: dict[str, Any], on_progress: OnProgress | None
-    ) -> Result:
+    async def call(self, package: Package, tool: Tool, arguments: dict[str, Any], oversight: Oversight) -> Result:
         assert isinstance(package.program, Executable)
         request = to_json({"tool": tool.name, "arguments": arguments}) + b"\n"
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_json
@@ -9,8 +10,8 @@ from pydantic_core import to_json
 from plugins_sdk._channel import Frame, Kind
 from plugins_sdk._results import as_structured
 from runic_mcp.errors import CallError
-from runic_mcp.model import OnProgress, Package, Result, Tool
-from runic_mcp.runners.base import NotStarted
+from runic_mcp.model import Description, Package, Result, Setting, Tool
+from runic_mcp.runners.base import NotStarted, Oversight
 from runic_mcp.runners.journal import Journal
 from runic_mcp.runners.process import Processes
 from runic_mcp.runners.secrets import Secrets
@@ -41,10 +42,8 @@ class PackRunner:
         if loaded.kind is not Kind.VALUE and self._workers.get(package.id) is worker:
             raise CallError(f"Package {package.id} failed to load: {_text_of(loaded)}")
 
-    async def call(
-        self, package: Package, tool: Tool, arguments: dict[str, Any], on_progress: OnProgress | None
-    ) -> Result:
-        value, frame = await self.request(package, Kind.CALL, {"tool": tool.name, "arguments": arguments}, on_progress)
+    async def call(self, package: Package, tool: Tool, arguments: dict[str, Any], oversight: Oversight) -> Result:
+        value, frame = await self.request(package, Kind.CALL, {"tool": tool.name, "arguments": arguments}, oversight)
         if frame.kind is Kind.IMAGE:
             return image_result(value)
         text = value if isinstance(value, str) else frame.payload.decode()
@@ -55,13 +54,13 @@ class PackRunner:
         return Result(value, text, as_structured(value, tool.wraps_result))
 
     async def request(
-        self, package: Package, kind: Kind, request: dict[str, Any], on_progress: OnProgress | None = None
+        self, package: Package, kind: Kind, request: dict[str, Any], oversight: Oversight
     ) -> tuple[Any, Frame]:
         """Send one request to the prepared worker, and return the value of its reply."""
         worker = self._current_worker(package)
         if worker is None or not worker.loaded.done():
             raise NotStarted
-        frame = await worker.request(kind, request, on_progress)
+        frame = await worker.request(kind, request, oversight)
         if frame.kind is Kind.TOOL_ERROR:
             raise CallError(_text_of(frame), "error")
         if frame.kind is Kind.FAULT:
@@ -80,6 +79,10 @@ class PackRunner:
             description: dict[str, Any] = parse_strictly(frame.payload)
         except ValueError as error:
             raise CallError(f"its schemas are not usable JSON: {error}") from None
+        if problem := description["settingsProblem"]:
+            declared = [Setting(entry["name"], secret=entry["secret"]) for entry in description["settings"]]
+            secrets = Secrets(replace(package, description=Description(settings=tuple(declared))))
+            description["settingsProblem"] = secrets.mask(problem)
         return description
 
     async def loads(self, package: Package) -> bool:
@@ -91,7 +94,7 @@ class PackRunner:
         idle_since = asyncio.get_running_loop().time() - idle_seconds
         for package_id, worker in list(self._workers.items()):
             package = current.get(package_id)
-            is_wanted = package and package.enabled and package.revision == worker.revision
+            is_wanted = package and package.enabled and worker.serves(package)
             if not is_wanted or (worker.last_used < idle_since and not worker.is_busy):
                 self._workers.pop(package_id).retire()
 

@@ -131,8 +131,9 @@ class Processes:
 
     def spawn(
         self,
-        command: Sequence[str] | Callable[[list[int]], Sequence[str]],
+        command: Sequence[str],
         *,
+        lanes: int = 0,
         folder: str | None,
         settings: Mapping[str, str],
         on_reply: Callable[[bytes], None],
@@ -140,24 +141,25 @@ class Processes:
     ) -> Child:
         """Start a process that takes requests on stdin and replies on stdout.
 
-        If `command` is a function, it is given descriptors for replies and for three lanes of requests. Stdin is then
-        empty, and stdout goes where stderr does.
+        With `lanes`, its last arguments are instead descriptors for replies and for that many lanes of requests.
+        Stdin is then empty, and stdout goes where stderr does.
         """
         anchor = self._take_anchor()
         ours: list[int] = []
         theirs: list[int] = []
         try:
-            for readers, writers in [(ours, theirs)] * 2 + [(theirs, ours)] * (3 if callable(command) else 1):
+            for readers, writers in [(ours, theirs)] * 2 + [(theirs, ours)] * (lanes or 1):
                 read_end, write_end = os.pipe()
                 readers.append(read_end)
                 writers.append(write_end)
             stderr, *channel = theirs
+            stdout, stdin, *passed = (stderr, self._null, *channel) if lanes else channel
             process = subprocess.Popen(
-                command(channel) if callable(command) else command,
-                stdin=self._null if callable(command) else channel[1],
-                stdout=stderr if callable(command) else channel[0],
+                [*command, *map(str, passed)],
+                stdin=stdin,
+                stdout=stdout,
                 stderr=stderr,
-                pass_fds=channel if callable(command) else (),
+                pass_fds=passed,
                 cwd=folder,
                 env=package_environment(settings),
                 process_group=anchor.pid,

@@ -23,8 +23,8 @@ from plugins_sdk._channel import (
     encode_request,
 )
 from runic_mcp.errors import CallError
-from runic_mcp.model import OnProgress, Package, PythonCode
-from runic_mcp.runners.base import NotStarted
+from runic_mcp.model import Package, PythonCode
+from runic_mcp.runners.base import NotStarted, Oversight
 from runic_mcp.runners.journal import Journal
 from runic_mcp.runners.pipes import Outlet
 from runic_mcp.runners.process import Processes, describe_exit
@@ -48,13 +48,14 @@ class Worker:
         self.last_used = self._loop.time()
         self._decoder = FrameDecoder(RESULT_LIMIT_BYTES)
         self._request_ids = itertools.count(_LOAD_ID + 1)
-        self._pending: dict[int, tuple[asyncio.Future[Frame], OnProgress | None]] = {}
+        self._pending: dict[int, tuple[asyncio.Future[Frame], Oversight]] = {}
         self._cause_of_end: str | None = None
         self.loaded: asyncio.Future[Frame] = self._loop.create_future()
         """The reply to the request to load: a FAULT, or a VALUE with the description or else the async names."""
         try:
             self._child = processes.spawn(
-                lambda channel: [code.python, "-Pu", _BOOT, *map(str, channel), *code.import_path],
+                [code.python, "-Pu", _BOOT, *code.import_path],
+                lanes=3,
                 folder=code.folder,
                 settings=package.settings,
                 on_reply=self._receive,
@@ -70,11 +71,15 @@ class Worker:
     def is_busy(self) -> bool:
         return bool(self._pending) or not self.loaded.done()
 
-    async def request(self, kind: Kind, request: dict[str, Any], on_progress: OnProgress | None = None) -> Frame:
+    def serves(self, package: Package) -> bool:
+        """Whether it runs the package as last described."""
+        return package.revision == self.revision and package.tools.keys() == self._package.tools.keys()
+
+    async def request(self, kind: Kind, request: dict[str, Any], oversight: Oversight) -> Frame:
         request_id = next(self._request_ids)
         reply: asyncio.Future[Frame] = self._loop.create_future()
         self._lane_for(GUARD_HOOKS.get(kind) or request["tool"]).write(encode_request(kind, request_id, request))
-        self._pending[request_id] = reply, on_progress
+        self._pending[request_id] = reply, oversight
         try:
             frame = await reply
             if frame.kind is Kind.NOT_STARTED:
@@ -136,15 +141,18 @@ class Worker:
         if frame.request_id == _LOAD_ID:
             self._finish_loading(frame)
             return
-        reply, on_progress = self._pending.get(frame.request_id, (None, None))
-        if reply is None or reply.done():
+        reply, oversight = self._pending.get(frame.request_id, (None, None))
+        if reply is None or oversight is None or reply.done():
             return
-        if frame.kind is not Kind.PROGRESS:
+        if frame.kind is Kind.HELD_UP:
+            if not oversight.deadline.expired():
+                oversight.deadline.reschedule(oversight.deadline.when() + parse_strictly(frame.payload))
+        elif frame.kind is not Kind.PROGRESS:
             reply.set_result(frame)
-        elif on_progress:
+        elif oversight.on_progress:
             with suppress(ValueError):  # A report of NaN is not worth failing the call for.
                 done, total, message = parse_strictly(frame.payload)
-                on_progress(done, total, message and Secrets(self._package).mask(message))
+                oversight.on_progress(done, total, message and Secrets(self._package).mask(message))
 
     def _finish_loading(self, frame: Frame) -> None:
         if not self.loaded.done():

@@ -21,19 +21,18 @@ class Changes:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._registry = host.catalog.registry
-        self._announced = _outline(self._registry)
+        self._outline = _outline(self._registry)
+        self._has_news = self._has_listed = False
         self.bus = InMemorySubscriptionBus()
         """Reaches the subscriptions of a 2026-07-28 client."""
         self.handshake_session: ServerSession | None = None
         """Reaches a client that opened with `initialize`."""
 
-    def mark_as_known(self) -> bool:
-        """Take the registry as the client's own, and tell whether that is news."""
-        if self._registry is self._host.catalog.registry:
-            return False
-        self._registry = self._host.catalog.registry
-        previous, self._announced = self._announced, _outline(self._registry)
-        return previous != self._announced
+    def note_listing(self) -> None:
+        """The first list leaves the client with nothing outdated. A later one may show it a change that is undone."""
+        self._look()
+        self._has_news &= self._has_listed
+        self._has_listed = True
 
     async def follow(self) -> None:
         while True:
@@ -42,10 +41,18 @@ class Changes:
                 self._host.catalog.refresh()
             self._host.packs.retire_unneeded(self._host.catalog.registry.by_id)
             await self._host.describer.settle(_DESCRIBE_PATIENCE_SECONDS)
-            if self.mark_as_known():
+            self._look()
+            if self._has_news:
+                self._has_news = False
                 await self.bus.publish(ToolsListChanged())
                 if self.handshake_session:
                     await self.handshake_session.send_tool_list_changed()
+
+    def _look(self) -> None:
+        if self._registry is not self._host.catalog.registry:
+            self._registry = self._host.catalog.registry
+            previous, self._outline = self._outline, _outline(self._registry)
+            self._has_news |= previous != self._outline
 
 
 def _outline(registry: Registry) -> list[tuple[object, ...]]:

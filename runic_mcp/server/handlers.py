@@ -42,13 +42,10 @@ class Handlers:
         self._changes = changes
         self._search = search
         self._listing: _Listing | None = None
-        self._has_listed = False
 
     async def list_tools(self, context: ServerRequestContext[Any], params: object) -> dict[str, Any]:
         tools = (await self._current_listing()).tools
-        if not self._has_listed:
-            self._has_listed = True
-            self._changes.mark_as_known()
+        self._changes.note_listing()
         if self._search:
             tools = [tool for tool in tools if tool["name"].startswith(f"{BUILTIN_ID}_")]
             tools += [listed_tool(_SEARCH_NAME, SEARCH), listed_tool(_CALL_NAME, CALL)]

@@ -20,11 +20,26 @@ def listed_tool(name: str, tool: Tool) -> dict[str, Any]:
         "name": name,
         "title": tool.title,
         "description": tool.description,
-        "inputSchema": _with_object_properties(tool.input_schema.definition),
+        "inputSchema": _listed_input_schema(tool.input_schema.definition),
         "outputSchema": tool.output_schema and _listed_output_schema(tool.output_schema.definition),
         "annotations": tool.annotations,
     }
     return {key: value for key, value in entry.items() if value is not None}
+
+
+def _listed_input_schema(schema: JsonSchema) -> JsonSchema:
+    return _with_object_properties(_in_current_draft(schema) if "$schema" in schema else schema)
+
+
+def _in_current_draft(schema: JsonSchema) -> JsonSchema:
+    """Rewrite the forms of older drafts that are not valid in 2020-12, which is what clients assume."""
+    node = map_children(schema, _in_current_draft)
+    if isinstance(node.get("items"), list):
+        node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", {})
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
+            node[exclusive] = node.pop(bound)
+    return node
 
 
 def _with_object_properties(schema: JsonSchema) -> JsonSchema:

@@ -27,7 +27,7 @@ class Home:
     @classmethod
     def locate(cls) -> "Home":
         chosen = os.environ.get("RUNIC_HOME")
-        return cls(Path(chosen).expanduser().absolute() if chosen else default_root())
+        return cls(Path(os.path.expanduser(chosen)).absolute() if chosen else default_root())
 
     @contextmanager
     def lock(self, name: str = "state", wait_seconds: float = _LOCK_WAIT_SECONDS) -> Iterator[None]:

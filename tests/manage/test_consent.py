@@ -126,3 +126,12 @@ def test_a_process_gets_five_variables_and_its_own_settings(box):
     box.run("disable", "f")
     box.run("enable", "f")
     assert box.json("call", "f_run", env=env)["MY_A"] == "stored"
+
+
+def test_disabling_a_folder_that_is_away_holds_when_it_comes_back(box):
+    folder = box.folder("p")
+    box.run("enable", "p")
+    folder.rename(box.work / "away")
+    box.run("disable", "p")
+    (box.work / "away").rename(folder)
+    assert "is disabled" in box.fails("call", "p_run")

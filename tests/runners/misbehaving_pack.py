@@ -52,8 +52,21 @@ def give(what: str):
     return "x" * (2**23 + 1) if what == "large" else VALUES[what]
 
 
-def mistyped() -> int:
-    return "one"
+def mistyped(count: int) -> list[str]:
+    return [1] * count
+
+
+def mistyped_union(count: int) -> list[str] | None:
+    return [1] * count
+
+
+class Unspeakable(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+async def unspeakable():
+    raise Unspeakable
 
 
 def _announce(path):
@@ -139,4 +152,6 @@ def runic_tools():
     stuck = [spin, spin_async, block_async, sleep_async, hold_the_gil]
     hurried = [tool(name=f"hurried_{function.__name__}", timeout=1)(tool(function)) for function in stuck]
     rest = [pid, pid_async, noisy, die, refuse, give, mistyped, tidy, wait_for, wait_for_async, parallel]
-    return [*stuck, *hurried, *rest, fork_and_return]
+    patient = tool(name="patient", timeout=3)(tool(wait_for_async))
+    blocker = tool(name="blocker", timeout=3.5)(tool(block_async))
+    return [*stuck, *hurried, *rest, fork_and_return, mistyped_union, unspeakable, patient, blocker]

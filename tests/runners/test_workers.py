@@ -90,7 +90,23 @@ def test_a_result_that_cannot_be_sent_is_an_error_and_the_worker_lives(client, w
 
 
 def test_a_result_is_held_to_its_annotation(client):
-    assert "breaks the outputSchema of mistyped" in client.error("odd_mistyped")
+    assert client.error("odd_mistyped", count=2).count('is not of type "string"') == 2
+    assert client.error("odd_mistyped", count=400_000).endswith('mistyped: result[0]: 1 is not of type "string"')
+    assert "too large to say where" in client.error("odd_mistyped_union", count=400_000)
+
+
+def test_an_exception_that_cannot_be_printed_is_named(client):
+    assert client.error("odd_unspeakable") == "Package odd failed: Unspeakable"
+
+
+def test_time_that_a_blocker_takes_does_not_count_against_its_neighbour(client, tmp_path):
+    waiting = client.begin("odd_patient", path=str(tmp_path / "go"))
+    (worker,) = pids_in(tmp_path / "go.started")
+    blocking = client.begin("odd_blocker", path=str(tmp_path / "pids"))
+    pids_in(tmp_path / "pids")
+    (tmp_path / "go").touch()
+    assert client.text_of(waiting) == str(worker)
+    assert "time limit" in client.text_of(blocking, is_error=True)
 
 
 @pytest.mark.parametrize("name", ["spin", "spin_async", "hold_the_gil"])

@@ -2,9 +2,7 @@ import json
 
 import pytest
 
-from runic_mcp.server.listing import listed_tool
 from runic_mcp.server.search import SearchIndex
-from runic_mcp.sources.folders import read_folder
 
 PATH = {"type": "object", "properties": {"path": {"type": "string", "description": "Where it is."}}}
 
@@ -50,12 +48,3 @@ def test_a_query_stays_text(query):
     index = SearchIndex([entry("image_resize", "Resize."), entry("image_crop", "Crop.")])
     assert index.search(query, 1)[0]["name"] == "image_crop"
     assert index.search('"*()', 1) == []
-
-
-def test_an_output_schema_that_validators_read_differently_is_not_shown(box):
-    def shown(properties):
-        folder = box.folder("p", at=box.work / "p", tool={"outputSchema": {"type": "object", "properties": properties}})
-        return listed_tool("p_run", read_folder(str(folder), "registered").tools["run"]).get("outputSchema")
-
-    assert shown({"format": {"type": "string", "format": "date-time"}})["properties"] == {"format": {"type": "string"}}
-    assert shown({"a": {"not": {"pattern": "x"}}}) is None

@@ -105,3 +105,19 @@ def test_the_working_directory_is_the_packs_but_shadows_nothing(box):
     box.pack("p", "def where(): return os.getcwd()", tools="where")
     box.run("enable", "p")
     assert box.run("call", "p_where").stdout.strip() == str(box.work)
+
+
+def test_a_secret_that_a_validator_quotes_is_neither_shown_nor_cached(box):
+    source = """
+    from pydantic import BaseModel, SecretStr, field_validator
+    class Settings(BaseModel):
+        token: SecretStr
+        @field_validator("token")
+        def check(cls, token): raise ValueError(f"bad {token.get_secret_value()}")
+    @hookimpl
+    def runic_settings(): return Settings
+    """
+    box.pack("p", source)
+    box.run("set", "p", "P_TOKEN=s3cr3t")
+    assert "bad ***" in box.run("enable", "p").stderr
+    assert not any("s3cr3t" in path.read_text() for path in box.home.cache.rglob("*.json"))
