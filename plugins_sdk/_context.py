@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
 ProgressSink = Callable[[float, float | None, str | None], None]
@@ -10,6 +10,16 @@ ProgressSink = Callable[[float, float | None, str | None], None]
 _UNTHROTTLED_REPORTS = 50
 _REPORT_INTERVAL_SECONDS = 0.02
 _MESSAGE_CHARACTERS = 500
+
+
+class _Done:
+    """Authors who come from other SDKs await these methods, and that should do no harm."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+_DONE = _Done()
 
 
 class Context:
@@ -24,8 +34,8 @@ class Context:
         self._reports = 0
         self._reported_at = 0.0
 
-    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
-        """Tell the client how far the call is. Cheap enough for a tight loop, where reports are thinned out."""
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> Awaitable[None]:
+        """Tell the client how far the call is. In a tight loop, reports are thinned out. Awaiting it is optional."""
         now = time.monotonic()
         due = self._reports < _UNTHROTTLED_REPORTS or now - self._reported_at >= _REPORT_INTERVAL_SECONDS
         if self._on_progress and (due or done == total):
@@ -33,7 +43,9 @@ class Context:
             self._reported_at = now
             text = None if message is None else str(message)[:_MESSAGE_CHARACTERS]
             self._on_progress(float(done), None if total is None else float(total), text)
+        return _DONE
 
-    def log(self, message: str, level: str = "info") -> None:
+    def log(self, message: str, level: str = "info") -> Awaitable[None]:
         """Write a line to the package's log, which `runic mcp logs` shows."""
         sys.stderr.write(f"{level}: {message}\n")
+        return _DONE

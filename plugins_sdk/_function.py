@@ -77,7 +77,12 @@ class ToolFunction:
     @cached_property
     def _context_parameters(self) -> list[str]:
         parameters = self._signature.parameters.values()
-        return [parameter.name for parameter in parameters if parameter.annotation in (Context, Context | None)]
+        return [
+            parameter.name
+            for parameter in parameters
+            if parameter.annotation in (Context, Context | None)
+            or (parameter.name == "ctx" and parameter.annotation is parameter.empty)
+        ]
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:

@@ -10,8 +10,12 @@ from plugins_sdk._channel import GUARD_HOOKS
 from plugins_sdk._function import ToolFunction
 from plugins_sdk._results import Fault
 from plugins_sdk._settings import Settings, read_settings
+from plugins_sdk._tool import marked_tools
 
 HOOKS = ("runic_tools", "runic_settings", *GUARD_HOOKS.values())
+_SIGNATURES = ", ".join(
+    f"{name}({', '.join(inspect.signature(getattr(hookspecs, name)).parameters)})" for name in HOOKS
+)
 
 
 class Pack:
@@ -21,7 +25,7 @@ class Pack:
         try:
             manager.register(plugin, package_id)
         except pluggy.PluginValidationError as error:
-            raise Fault(" ".join(str(error).split())) from None
+            raise Fault(f"{' '.join(str(error).split())}. The hooks are {_SIGNATURES}") from None
         self.hook = manager.hook
         implemented = {caller.name: caller.get_hookimpls()[0] for caller in manager.get_hookcallers(plugin) or ()}
         _check_hooks(plugin, implemented)
@@ -33,7 +37,8 @@ class Pack:
         """For each guard hook that the pack implements, whether it is async."""
         model = self.hook.runic_settings()
         self.settings = Settings() if model is None else read_settings(model, package_id)
-        self.tools = self._collect_tools()
+        self._plugin = plugin
+        self.tools = self._collect_tools() if "runic_tools" in implemented else {}
 
     @property
     def async_names(self) -> list[str]:
@@ -46,14 +51,16 @@ class Pack:
             "tools": [tool.describe() for tool in self.tools.values()],
             "settings": self.settings.declared,
             "settingsProblem": self.settings.problem,
+            "leftOut": [name for name in marked_tools(self._plugin) if name not in self.tools],
             "guardHooks": list(self.guard_hooks),
         }
 
     def _collect_tools(self) -> dict[str, ToolFunction]:
         try:
-            functions = self.hook.runic_tools(settings=self.settings.values) or ()
-            if callable(functions):
-                raise Fault("runic_tools returned one function; return a list of them")
+            functions = self.hook.runic_tools(settings=self.settings.values)
+            if functions is None or callable(functions):
+                what = "nothing" if functions is None else "one function"
+                raise Fault(f"runic_tools returned {what}; return a list of functions")
             functions = list(functions)
         except Exception:
             if self.settings.problem:
@@ -69,7 +76,7 @@ class Pack:
 def _check_hooks(plugin: object, implemented: dict[str, pluggy.HookImpl]) -> None:
     """pluggy passes over these mistakes, and a guard that is passed over guards nothing."""
     problems = [
-        f"{name} is not a hook ({_place(implementation.function)}); the hooks are {', '.join(HOOKS)}"
+        f"{name} is not a hook ({_place(implementation.function)}); the hooks are {_SIGNATURES}"
         for name, implementation in implemented.items()
         if name not in HOOKS and not implementation.optionalhook
     ]

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -54,10 +55,26 @@ def reply_to(error: BaseException) -> Reply:
     if isinstance(error, ToolError | Fault):
         text = _message_of(error) or "The tool failed and gave no reason."
     else:
-        sys.stderr.write("".join(traceback.format_exception(error)))
+        log_traceback(error)
         text = summarize(error)
     kind = Kind.TOOL_ERROR if isinstance(error, ToolError) else Kind.FAULT
     return kind, text[:_ERROR_CHARACTERS].encode(errors="backslashreplace")
+
+
+def log_traceback(error: BaseException) -> None:
+    """Log it from the first frame that is the pack's own."""
+    start = error.__traceback__
+    while start and not is_pack_code(start.tb_frame.f_code.co_filename):
+        start = start.tb_next
+    sys.stderr.write("".join(traceback.format_exception(type(error), error, start)))
+
+
+def is_pack_code(filename: str) -> bool:
+    """Whether the file is outside Python, pluggy, pydantic and the SDK: one that the author can change."""
+    names = ("plugins_sdk", "pluggy", "pydantic")
+    libraries = [sys.modules[name].__path__[0] + os.sep for name in names if name in sys.modules]
+    is_standard = filename.startswith(os.path.dirname(os.__file__)) and "-packages" not in filename
+    return not is_standard and not filename.startswith(("<", *libraries))
 
 
 def summarize(error: BaseException) -> str:

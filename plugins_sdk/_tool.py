@@ -42,6 +42,8 @@ def tool(
     open_world: bool | None = None,
 ) -> Function | Callable[[Function], Function]:
     """Give a tool options. The function stays an ordinary function, and `runic_tools` must still return it."""
+    if isinstance(function, str):
+        raise TypeError(f"give the name by keyword: @tool(name={function!r})")
     hints = _given(
         readOnlyHint=read_only, destructiveHint=destructive, idempotentHint=idempotent, openWorldHint=open_world
     )
@@ -60,6 +62,12 @@ def tool(
 def options_of(function: Callable[..., Any]) -> dict[str, Any]:
     """The options given to `@tool`, under the keys that a manifest uses."""
     return getattr(function, _MARK, {})
+
+
+def marked_tools(module: object) -> list[str]:
+    """The names of the module's own functions that have `@tool`."""
+    functions = [value for value in getattr(module, "__dict__", {}).values() if inspect.isfunction(value)]
+    return [options_of(function).get("name", function.__name__) for function in functions if hasattr(function, _MARK)]
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -54,6 +54,8 @@ class Description:
     settings: tuple[Setting, ...] = ()
     settings_problem: str | None = None
     guard_hooks: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    """Functions that have `@tool`, but that `runic_tools` does not return."""
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,8 @@ class Registry:
         tool = package.tools.get(tool_name) if package else None
         if package and (tool or not package.tools) and (problem := settings_problem(package)):
             raise CallError(f"Package {package.id} cannot run: {problem}", "refused")
+        if package and tool_name in package.description.left_out:
+            raise CallError(f"There is no tool {name}: runic_tools of {package.id} does not return it.", "refused")
         if not package or not tool:
             raise CallError(self.unknown("tool", name, self.served_names()), "refused")
         if not self.is_on(package, tool):
@@ -151,7 +153,11 @@ def _described(package: Package, description_of: Callable[[Package], Description
 
 
 def _clash(package: Package, holder: Package) -> str:
-    fix = "uninstall one of them" if package.source == "pip" else "change the id in its manifest"
+    fix = (
+        f"remove one of them by its distribution's name, such as {package.location}"
+        if package.source == "pip"
+        else "change the id in its manifest"
+    )
     if holder.source == "registered":
         fix += f", or run: runic mcp remove {shlex.quote(holder.location)}"
     return f"its id {package.id} is taken by {holder.origin}; {fix}"

@@ -149,10 +149,16 @@ def _is_small(value: Any) -> bool:
 
 
 def _located(error: jsonschema_rs.ValidationError) -> str:
-    message = error.message
+    message = _message(error)
     if error.kind.name == "anyOf" and all(branches := _branches(error)):
-        message = " or ".join(shorten(branch[0].message, 100) for branch in branches)
+        message = " or ".join(shorten(_message(branch[0]), 150) for branch in branches)
     return shorten(f"{field_path(error.instance_path)}: {message}" if error.instance_path else message, 400)
+
+
+def _message(error: jsonschema_rs.ValidationError) -> str:
+    if error.kind.name == "enum":  # The library names only the first two options.
+        return f"{json.dumps(error.instance)} is not one of {json.dumps(error.kind.as_dict()['options'])}"
+    return error.message
 
 
 def _branches(error: jsonschema_rs.ValidationError) -> Any:

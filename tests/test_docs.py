@@ -17,26 +17,27 @@ from runic_mcp.store.config import Config
 from tests.support.sandbox import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
-BLOCK = re.compile(r"(?:`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"(?:(Append this to )?`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize(
     ("page", "outputs"),
     [
-        ("writing-packs.md", ['{"message":"Hello, Ada!"}', "1 passed"]),
+        ("writing-packs.md", ['{"message":"Hello, Ada!"}', "1 passed", "denied"]),
         ("writing-folder-packages.md", ['{"freeBytes":']),
     ],
 )
 def test_a_tutorial_runs_as_written(box, page, outputs):
     environment = box.env | {"PATH": f"{Path(box.runic).parent}:{box.env['PATH']}"}
     printed = ""
-    for path, language, code in BLOCK.findall((DOCS / page).read_text()):
+    for appending, path, language, code in BLOCK.findall((DOCS / page).read_text()):
         if language == "sh":
             printed += subprocess.check_output(["sh", "-ec", code], cwd=box.work, env=environment, text=True)
         else:
             assert path, f"a {language} block does not say which file it is"
             (box.work / path).parent.mkdir(exist_ok=True)
-            (box.work / path).write_text(code)
+            with (box.work / path).open("a" if appending else "w") as file:
+                file.write(code)
     assert [output for output in outputs if output not in printed] == []
 
 
@@ -79,7 +80,7 @@ def test_the_cli_reference_has_exactly_the_commands_and_their_options():
 
 def test_the_example_config_is_valid_and_complete(box):
     (text,) = [
-        code for _, language, code in BLOCK.findall((DOCS / "configuration.md").read_text()) if language == "toml"
+        code for *_, language, code in BLOCK.findall((DOCS / "configuration.md").read_text()) if language == "toml"
     ]
     box.home.root.mkdir()
     box.home.config.write_text(text)

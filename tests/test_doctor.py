@@ -28,6 +28,7 @@ def test_each_fault_comes_with_its_fix_and_no_tool_is_called(box):
     (box.site / "a_library.py").unlink()
     shutil.rmtree(uninstalled)
     shutil.rmtree(deleted)
+    box.home.config.write_text(box.home.config.read_text() + '[packages.x."pip:x"]\ntimeout = 5\n')
     box.home.config.chmod(0o644)
     box.home.snapshot.write_text("{")
 
@@ -37,13 +38,16 @@ def test_each_fault_comes_with_its_fix_and_no_tool_is_called(box):
         ("error", "node"): "no-such-node, which is not on PATH",
         ("error", "unset"): "runic mcp set unset KEY",
         ("error", "needy"): "No module named 'a_library'",
-        ("error", "gone"): "runic mcp disable gone",
+        ("error", "gone"): "runic mcp remove gone",
         ("error", "usage"): "mcp-state.json",
         ("warning", "deleted"): f"runic mcp remove {deleted}",
         ("warning", "windsurf"): "it takes 100 tools",
+        ("warning", "mcp-host.toml"): "Did you mean timeout_seconds?",
         ("ok", "sound"): "ready",
     }.items():
         assert fix in findings[key]
     assert not (sound / "called").exists()
     box.run("remove", deleted)
     assert str(deleted) not in box.home.registrations.read_text()
+    box.run("remove", "gone")
+    assert "gone" not in box.home.config.read_text()

@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import Any
 
 from plugins_sdk._pack import Pack
-from plugins_sdk._results import Fault, summarize
+from plugins_sdk._results import Fault, is_pack_code, log_traceback, summarize
 
-_SDK_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_MISSING_LIBRARY = ". If that is a library, list it in a pack's dependencies and install the pack again"
 
 
 def load_pack(request: dict[str, Any]) -> Pack:
@@ -25,10 +25,11 @@ def load_pack(request: dict[str, Any]) -> Pack:
 def explain_failure(error: BaseException) -> str:
     if isinstance(error, Fault):
         return str(error)
-    sys.stderr.write("".join(traceback.format_exception(error)))
+    log_traceback(error)
     if isinstance(error, SyntaxError) and error.filename:
         return f"{summarize(error)} ({error.filename}, line {error.lineno})"
-    return summarize(error) + _innermost_place(traceback.extract_tb(error.__traceback__))
+    advice = _MISSING_LIBRARY if isinstance(error, ModuleNotFoundError) else ""
+    return summarize(error) + _innermost_place(traceback.extract_tb(error.__traceback__)) + advice
 
 
 def main_thread_place() -> str:
@@ -37,14 +38,8 @@ def main_thread_place() -> str:
 
 
 def _innermost_place(stack: traceback.StackSummary) -> str:
-    """The deepest line outside Python, pluggy, pydantic and the SDK: the one that the author can change."""
-    libraries = [sys.modules[name].__path__[0] for name in ("pluggy", "pydantic") if name in sys.modules]
-    standard_library = os.path.dirname(os.__file__)
-    for frame in reversed(stack):
-        is_standard = frame.filename.startswith(standard_library) and "-packages" not in frame.filename
-        if not is_standard and not frame.filename.startswith(("<", _SDK_FOLDER + os.sep, *libraries)):
-            return f" ({frame.filename}, line {frame.lineno})"
-    return ""
+    places = (f" ({frame.filename}, line {frame.lineno})" for frame in reversed(stack) if is_pack_code(frame.filename))
+    return next(places, "")
 
 
 def _import_file(path: str) -> object:

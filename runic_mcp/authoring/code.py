@@ -49,6 +49,10 @@ def lagging_entries(manifest: dict[str, Any], description: dict[str, Any]) -> li
 
 async def write_manifest(host: Host, folder: Path) -> list[str]:
     """Return the names of the tools written."""
+    if not (folder / MANIFEST_NAME).exists():
+        raise RunicError(
+            f"{folder} has no {MANIFEST_NAME} to fill in. Only a folder package has one; a pack needs none."
+        )
     manifest = read_manifest(folder)
     faults = [problem for problem in manifest_problems(manifest, folder) if not problem.startswith("tools")]
     if faults:

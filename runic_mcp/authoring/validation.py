@@ -9,6 +9,7 @@ from typing import Any
 from plugins_sdk._run import MANIFEST_NAME
 from runic_mcp.authoring.code import describe_as_set_up, lagging_entries, module_package
 from runic_mcp.authoring.portability import portability_findings
+from runic_mcp.authoring.typos import mistyped_keys
 from runic_mcp.errors import CallError, RunicError
 from runic_mcp.findings import Finding
 from runic_mcp.host import Host
@@ -63,6 +64,7 @@ async def _check_code(host: Host, package: Package, subject: str) -> tuple[dict[
         for tool in description["tools"]
         if tool["description"] == tool["name"].replace("_", " ")
     ]
+    findings += [Finding("warning", subject, f"runic_tools does not return {name}") for name in description["leftOut"]]
     if not description["tools"] and not description["guardHooks"]:
         reason = description["settingsProblem"] or "return them from runic_tools"
         findings.append(Finding("warning", subject, f"it gives no tools: {reason}"))
@@ -82,6 +84,8 @@ async def _check_folder(host: Host, folder: Path) -> list[Finding]:
     def is_sound(*keys: str) -> bool:
         return not any(problem.startswith(keys) for problem in problems)
 
+    if is_sound("tools"):
+        findings += [Finding("warning", MANIFEST_NAME, miss) for miss in mistyped_keys(manifest)]
     if is_sound("executable"):
         executable = Executable(str(folder / manifest["executable"]), str(folder))
         if problem := launch_problem(Package("", "registered", str(folder), program=executable)):

@@ -11,6 +11,7 @@ from runic_mcp.cli.switching import report_enabled
 from runic_mcp.errors import RunicError
 from runic_mcp.host import run_with_host
 from runic_mcp.manage.folders import add_folder, drop_registration, resolve_folder
+from runic_mcp.manage.switches import forget_missing
 from runic_mcp.model import Package
 from runic_mcp.store.files import make_folder
 from runic_mcp.store.home import Home
@@ -35,6 +36,10 @@ def install(spec: str, editable: bool) -> None:
     tell(f"Installed {packages[0].name} {packages[0].version}.")
     for package in packages:
         report_enabled(package.id)
+    for (package_id, origin), choices in catalog.registry.choices.items():
+        if origin == packages[0].origin and all(package.id != package_id for package in packages):
+            warning = " It was a guard, so every call is now blocked." if choices.guard else ""
+            tell(f"It no longer has the package {package_id}.{warning} Run: runic mcp remove {package_id}")
 
 
 @click.command()
@@ -64,6 +69,10 @@ def remove(name: str) -> None:
     from runic_mcp.manage.installs import uninstall_pack
 
     catalog = Catalog(Home.locate())
+    if name not in catalog.registry.by_id and any(name == package_id for package_id, _ in catalog.registry.choices):
+        forget_missing(catalog, name)
+        tell(f"Forgot {name} and its settings. The package itself was gone already.")
+        return
     package = _by_id_or_location(catalog, name)
     if package.source == "pip":
         uninstall_pack(catalog, package)

@@ -65,7 +65,7 @@ def manifest(path: str) -> None:
 
     \b
     Example:
-      runic mcp manifest ./greeter
+      runic mcp new dice --kind python && runic mcp manifest ./dice
     """
     names = run_with_host(Catalog(Home.locate()), lambda host: code.write_manifest(host, existing_folder(path)))
     tell(f"Wrote {counted(len(names), 'tool')}: {', '.join(names)}.")

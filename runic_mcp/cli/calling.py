@@ -24,7 +24,7 @@ from runic_mcp.store.home import Home
 _EXAMPLE = """Give one object in single quotes, such as '{"name": "Ada"}', or pairs such as name=Ada."""
 
 
-@click.command()
+@click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("tool", shell_complete=callable_tools)
 @click.argument("words", metavar="[JSON | - | NAME=VALUE...]", nargs=-1)
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Save the result or picture there.")
@@ -37,7 +37,7 @@ def call(tool: str, words: tuple[str, ...], output: Path | None, as_json: bool) 
 
     \b
     Example:
-      runic mcp call git_log repository=. limit=3
+      runic mcp call git_log repository="$PWD" limit=3
     """
     arguments, are_pairs = _parse_arguments(words)
 
@@ -84,7 +84,7 @@ def _parse_arguments(words: tuple[str, ...]) -> tuple[dict[str, Any], bool]:
     pairs: dict[str, str] = {}
     for word in words:
         name, equals, value = word.partition("=")
-        if not name or not equals:
+        if not name or not equals or name.startswith("--"):
             raise click.UsageError(clean(f"{word} is not NAME=VALUE. {_EXAMPLE}"))
         if name in pairs:
             raise click.UsageError(clean(f'{name} is given twice. Write a list as JSON: {name}=\'["a", "b"]\''))

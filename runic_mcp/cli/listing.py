@@ -90,7 +90,7 @@ def _print_overview(registry: Registry) -> None:
         state = state_of(package)
         origin = package.source if package.source == "built-in" else f"{package.source} {package.location}"
         label = f"{state}, guard" if package.choices.guard else state
-        heading = [((package.id or "?").ljust(width + 4), "bold"), (f"{label}  ", _STYLES[state])]
+        heading = [((package.id or "?").ljust(width + 4), "bold"), (f"{label:8}  ", _STYLES[state])]
         terminal.print(Text.assemble(*heading, (clean(origin), "dim")), soft_wrap=True)
         if package.problem:
             print_rows([[package.problem]], indent=2)

@@ -1,6 +1,7 @@
 """`logs`."""
 
 import time
+from contextlib import suppress
 
 import click
 
@@ -38,9 +39,10 @@ def logs(package_id: str | None, follow: bool, count: int, as_json: bool) -> Non
     if not lines and not follow:
         tell("Nothing has been logged yet.")
     _print(lines)
-    while follow:
-        time.sleep(_FOLLOW_SECONDS)
-        _print(reader.new_lines())
+    with suppress(KeyboardInterrupt):
+        while follow:
+            time.sleep(_FOLLOW_SECONDS)
+            _print(reader.new_lines())
 
 
 def _print(lines: list[str]) -> None:

@@ -74,7 +74,14 @@ def mcp() -> None:
     """Serve folder packages and pip packs to AI clients as one MCP server."""
 
 
-@click.group(commands=[mcp], context_settings=_SETTINGS)
+class _Runic(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _MODULES and not ctx.resilient_parsing:
+            ctx.fail(f"Did you mean: runic mcp {cmd_name}")
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_Runic, commands=[mcp], context_settings=_SETTINGS)
 @click.version_option(__version__, message="runic-mcp %(version)s")
 def runic() -> None:
     """A plugin host for AI tools. Start with: runic mcp help"""

@@ -15,7 +15,8 @@ from runic_mcp.registry import settings_problem
 @click.command("set")
 @click.argument("package_id", metavar="ID", shell_complete=package_ids)
 @click.argument("assignment", metavar="NAME[=VALUE]")
-def set_command(package_id: str, assignment: str) -> None:
+@click.argument("surplus", metavar="", nargs=-1)
+def set_command(package_id: str, assignment: str, surplus: tuple[str, ...]) -> None:
     """Store a setting of a package.
 
     With no value, it is read from a hidden prompt or from stdin, which keeps a secret out of the shell's history.
@@ -24,6 +25,8 @@ def set_command(package_id: str, assignment: str) -> None:
     Example:
       runic mcp set sqlite SQLITE_MAX_ROWS=500
     """
+    if surplus:  # click would repeat it, and it may be a secret.
+        raise click.UsageError("Give one setting, as NAME=VALUE with no space, or NAME alone to be asked for it.")
     catalog = described_catalog(package_id)
     name, equals, value = assignment.partition("=")
     name = full_name(catalog.registry.package(package_id), name)

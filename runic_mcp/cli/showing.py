@@ -1,6 +1,7 @@
 """`show`."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -119,17 +120,24 @@ def _print_tool(facts: dict[str, Any]) -> None:
         ["About", facts["description"]],
     ]
     print_rows(row for row in rows if row[1])
-    schema = facts["inputSchema"]
-    if arguments := schema.get("properties"):
-        print_heading("Arguments")
-        required = schema.get("required", ())
-        print_rows((_argument_row(name, field, name in required) for name, field in arguments.items()), indent=2)
+    for title, schema in (("Arguments", facts["inputSchema"]), ("Result", facts["outputSchema"])):
+        if rows := list(_field_rows(schema)):
+            print_heading(title)
+            print_rows(rows, indent=2)
 
 
-def _argument_row(name: str, schema: Any, required: bool) -> list[Cell]:
-    field = schema if isinstance(schema, dict) else {}
-    need = "required" if required else f"= {json.dumps(field['default'])}" if "default" in field else "optional"
-    return [(name, "bold"), _type_name(field), need, str(field.get("description", ""))]
+def _field_rows(schema: Any, depth: int = 0) -> Iterator[list[Cell]]:
+    """A row for each property, with those of an object indented below it."""
+    if not isinstance(schema, dict):
+        return
+    for inner in (schema.get("items"), *schema.get("anyOf", ())):
+        yield from _field_rows(inner, depth)
+    for name, given in schema.get("properties", {}).items():
+        field = given if isinstance(given, dict) else {}
+        default = f"= {json.dumps(field['default'])}" if "default" in field else "optional"
+        need = "required" if name in schema.get("required", ()) else default
+        yield [("  " * depth + name, "bold"), _type_name(field), need, str(field.get("description", ""))]
+        yield from _field_rows(field, depth + 1)
 
 
 def _type_name(schema: Any) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from runic_mcp.catalog import Catalog
 from runic_mcp.errors import RunicError
 from runic_mcp.findings import Finding
+from runic_mcp.store.config import Config
 from runic_mcp.store.home import Home
 from runic_mcp.usage.reports import NoUsageData, health_report, stored_data_problems
 
@@ -32,8 +33,10 @@ def check_modes(home: Home) -> Iterator[Finding]:
 
 
 def check_state(catalog: Catalog) -> list[Finding]:
-    damage = [Finding("error", "state", problem) for problem in catalog.problems]
-    return damage or [Finding("ok", "state", "no state file is damaged")]
+    if catalog.problems:
+        return [Finding("error", "state", problem) for problem in catalog.problems]
+    typos = [Finding("warning", catalog.home.config.name, miss) for miss in Config.read(catalog.home).mistyped_keys()]
+    return typos or [Finding("ok", "state", "no state file is damaged")]
 
 
 def check_usage(home: Home) -> list[Finding]:

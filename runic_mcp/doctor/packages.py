@@ -30,7 +30,9 @@ def _check(package: Package) -> Iterator[Finding]:
     yield from (Finding("error", subject, problem) for problem in problems)
     if notice := package.ungranted_notice():
         yield Finding("warning", subject, notice)
-    if not problems:
+    if package.description.guard_hooks and not package.choices.guard:
+        yield Finding("warning", subject, f"its guard hooks are off. Run: runic mcp enable {package.id} --guard")
+    elif not problems:
         yield Finding("ok", subject, f"ready, from {package.origin}")
 
 
@@ -38,8 +40,8 @@ def _missing(registry: Registry, enabled_folders: dict[str, str | None]) -> Iter
     present = {(package.id, package.origin) for package in registry.packages}
     for (package_id, origin), choices in registry.choices.items():
         if choices.enabled and (package_id, origin) not in present:
-            fix = f"Install it again, or run: runic mcp disable {package_id}"
-            yield Finding("error", package_id, f"it is enabled, but {origin} is missing. {fix}")
+            fix = f"Install it again, or forget it and its settings: runic mcp remove {package_id}"
+            yield Finding("error", package_id, f"it is enabled, but {origin} is gone or no longer has it. {fix}")
     for folder in enabled_folders.keys() - {package.location for package in registry.packages}:
         fix = f"Bring it back, or run: runic mcp remove {shlex.quote(folder)}"
         yield Finding("warning", enabled_folders[folder] or folder, f"it is enabled, but {folder} is missing. {fix}")

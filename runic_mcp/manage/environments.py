@@ -26,14 +26,14 @@ def build_environment(environment: Path, spec: str, editable: bool, throwaway: b
     """Install `spec` in a new environment, and return its packs."""
     spec = _checked_spec(spec, editable)
     _run_uv(["venv", "--quiet", "--no-project", "--python", sys.executable, str(environment)], environment.parent)
-    (environment / "supplied.txt").write_text(f"{HOST_DISTRIBUTION}\n")
-    (environment / "not-for-builds.txt").write_text(f"{HOST_DISTRIBUTION}<0\n")
+    (environment.parent / "supplied.txt").write_text(f"{HOST_DISTRIBUTION}\n")
+    (environment.parent / "not-for-builds.txt").write_text(f"{HOST_DISTRIBUTION}<0\n")
     libraries = [text for text in requires(HOST_DISTRIBUTION) or () if Requirement(text).name in _SDK_LIBRARIES]
-    command = ["pip", "install", "--python", "bin/python", "--quiet" if throwaway else "--compile-bytecode"]
+    command = ["pip", "install", "--python", str(environment), "--quiet" if throwaway else "--compile-bytecode"]
     command += ["--excludes", "supplied.txt", "--build-constraints", "not-for-builds.txt"]
     if name := _named_in(spec):
         command += ["--refresh-package", name]
-    _run_uv([*command, *libraries, *(["--editable", spec] if editable else ["--", spec])], environment)
+    _run_uv([*command, *libraries, *(["--editable", spec] if editable else ["--", spec])], environment.parent)
 
     distribution = _requested_distribution(environment, spec)
     _check_host_requirement(distribution)
@@ -58,6 +58,8 @@ def _checked_spec(spec: str, editable: bool) -> str:
         if not os.path.isfile(path):
             raise RunicError(f"There is no file {path}.")
         return str(path)
+    if spec.startswith((".", "/", "~")):
+        raise RunicError(f"{path} has no pyproject.toml." if os.path.isdir(path) else f"There is no folder {path}.")
     if _named_in(spec) == HOST_DISTRIBUTION:
         raise RunicError(f"{HOST_DISTRIBUTION} is the host itself, not a pack.")
     if "://" not in spec and not _named_in(spec):

@@ -48,9 +48,10 @@ def give_consent(catalog: Catalog, package: Package, pass_env: Sequence[str] = (
 def refuse_taken_id(catalog: Catalog, package: Package) -> None:
     holder = catalog.registry.by_id.get(package.id)
     if holder and holder.enabled and holder.origin != package.origin:
+        verb = "disable" if holder.source == "mcpservers" else "remove"
         raise RunicError(
-            f"The id {package.id} is taken by {holder.origin}. "
-            f"Give the new package another id, or first run: runic mcp disable {package.id}"
+            f"The id {package.id} is taken by {holder.origin}. Give the new package another id or, "
+            f"if it replaces that one, first run: runic mcp {verb} {package.id}"
         )
 
 
@@ -85,6 +86,15 @@ def disable_package(catalog: Catalog, package_id: str) -> None:
         for origin in origins:
             config.change(package_id, origin, enabled=False, guard=False, pass_env=[])
         config.write(catalog.home)
+
+
+def forget_missing(catalog: Catalog, package_id: str) -> None:
+    """Drop the settings and choices of an id that no package has any more."""
+    disable_package(catalog, package_id)
+    with editing_config(catalog) as config:
+        for known_id, origin in config.all_choices():
+            if known_id == package_id:
+                config.forget(known_id, origin)
 
 
 def switch_tool(catalog: Catalog, name: str, on: bool) -> Package:

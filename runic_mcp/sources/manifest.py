@@ -89,6 +89,8 @@ _MANIFEST = FileFormat(
         },
     }
 )
+MANIFEST_KEYS = tuple(_MANIFEST.definition["properties"])
+TOOL_KEYS = tuple(_MANIFEST.definition["properties"]["tools"]["items"]["properties"])
 
 
 def is_valid_id(package_id: str) -> bool:
@@ -163,7 +165,9 @@ def as_description(document: dict[str, Any], from_code: bool) -> Description:
     )
     if not from_code:
         return Description(tools, settings)
-    return Description(tools, settings, document["settingsProblem"], tuple(document["guardHooks"]))
+    return Description(
+        tools, settings, document["settingsProblem"], tuple(document["guardHooks"]), tuple(document["leftOut"])
+    )
 
 
 def _tool_problems(tools: Any) -> list[str]:

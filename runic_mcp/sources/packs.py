@@ -101,6 +101,8 @@ def _read_distribution(metadata: Path, python: str, import_path: tuple[str, ...]
             files=record | sources,
             surroundings=declaration | folders,
         )
+        if project and not os.path.isdir(project):
+            package = replace(package, program=None, problem=f"its folder {project} is gone; install it again")
         if not is_valid_id(package.id):
             package = replace(
                 package, id="", problem=f"the name of its entry point {entry_point.name} must be {ID_RULE}"

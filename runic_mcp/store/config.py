@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from runic_mcp.errors import RunicError
+from runic_mcp.errors import RunicError, near_misses
 from runic_mcp.model import Choices, Package
 from runic_mcp.schemas import FileFormat
 from runic_mcp.store.files import damaged, read_if_present, write_atomically
@@ -107,6 +107,14 @@ class Config:
             for package_id, origins in self._document.get("packages", {}).items()
             for origin, entry in origins.items()
         }
+
+    def mistyped_keys(self) -> list[str]:
+        return [
+            f"packages.{package_id}: {miss}"
+            for package_id, origins in self._document.get("packages", {}).items()
+            for entry in origins.values()
+            for miss in near_misses(entry, _CHOICE_KEYS)
+        ]
 
     def choices(self, package: Package) -> Choices:
         return _as_choices(self._document.get("packages", {}).get(package.id, {}).get(package.origin, {}))

@@ -46,6 +46,16 @@ def test_a_manifest_that_lags_its_code_is_an_error_until_it_is_written(box):
     assert "names no Python file" in box.fails("manifest", box.folder("shell"))
 
 
+def test_a_mistyped_key_and_a_tool_left_out_are_pointed_out(box):
+    schema = {"type": "object", "properties": {}, "require": ["a"]}
+    warnings = findings(box, box.folder("f", timeout=2, homepage="x", tool={"inputSchema": schema}), status=0)
+    assert [warning.rpartition("Did you mean ")[2] for warning in warnings] == ["timeoutSeconds?", "required?"]
+    box.pack("p", "def one(): 'Doc.'\n@tool\ndef two(): 'Doc.'", tools="one")
+    assert findings(box, "p", status=0) == ["warning runic_p: runic_tools does not return two"]
+    box.run("enable", "p")
+    assert "runic_tools of p does not return it" in box.fails("call", "p_two")
+
+
 def test_a_disabled_pack_is_checked_and_a_warning_fails_only_when_strict(box):
     box.pack("p", "def bare(): ...", tools="bare")
     assert "tool bare has no docstring" in findings(box, "p", status=0)[0]

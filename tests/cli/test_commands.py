@@ -85,6 +85,8 @@ def test_three_ways_to_give_arguments(echo, words, stdin):
         (["unset", "echo", "X"], 1, "no stored setting X"),
         (["remove", "echo"], 1, "Move its folder"),
         (["add", "nowhere"], 1, "is not a folder"),
+        (["call", "echo_run", "--n", "1"], 2, "--n is not NAME=VALUE"),
+        (["set", "echo", "NAME", "value"], 2, "NAME=VALUE with no space"),
         (["lst"], 2, "Did you mean list?"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",

@@ -66,7 +66,7 @@ def test_the_life_of_two_packs_with_clashing_pins(box):
     box.run("remove", "one")
     box.run("remove", "two")
     assert len(box.rows()) == 2
-    assert list(box.home.packs.glob("*/*")) == []
+    assert list(box.home.packs.glob("*/*/*")) == []
     assert "secret" not in box.home.config.read_text()
 
 

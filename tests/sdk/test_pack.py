@@ -47,6 +47,7 @@ def one(): ...
         ({"runic_tool": hookimpl(lambda: [one])}, "runic_tool is not a hook .*test_pack.py, line"),
         ({"runic_before_call": lambda call: None}, "runic_before_call lacks the @hookimpl decorator"),
         ({"runic_tools": hookimpl(lambda config: [])}, "config"),
+        ({"runic_tools": hookimpl(lambda: None)}, "returned nothing"),
         ({}, "implements no hook"),
         ({"runic_tools": hookimpl(lambda: one)}, "return a list"),
         ({"runic_tools": hookimpl(lambda: [one, one])}, "two tools named one"),

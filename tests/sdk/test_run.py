@@ -14,10 +14,10 @@ from plugins_sdk import *
 class Settings(BaseModel):
     step: int = 1
 
-async def add(a: int, ctx: Context) -> int:
+async def add(a: int, ctx) -> int:
     """Add the step."""
     print("noise")
-    ctx.progress(1, 2, "half")
+    await ctx.progress(1, 2, "half")
     if a < 0:
         raise ToolError("Not below zero.")
     return a + ctx.settings.step
