@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from plugins_sdk._results import Fault
 
 
@@ -31,7 +33,7 @@ def read_settings(model: Any, package_id: str) -> Settings:
             "description": info.description or "",
             "required": info.is_required(),
             "secret": _is_secret(info.annotation),
-            "default": str(info.default) if isinstance(info.default, str | int | float) else None,
+            "default": None if info.is_required() or info.default_factory else _as_typed(info.default),
         }
         for name, info in fields.items()
     ]
@@ -55,6 +57,12 @@ def read_settings(model: Any, package_id: str) -> Settings:
         for name, message in zip(problems, map("; ".join, problems.values()), strict=True)
     ]
     return Settings(model.model_construct(**usable, **unusable), declared, "; ".join(advice))
+
+
+def _as_typed(default: object) -> str | None:
+    """A default as the user would give it to `set`."""
+    value = to_jsonable_python(default, serialize_unknown=True)
+    return value if value is None or isinstance(value, str) else json.dumps(value)
 
 
 def _converted(annotation: Any, value: Any) -> Any:

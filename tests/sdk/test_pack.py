@@ -24,6 +24,7 @@ def test_settings_are_read_under_the_prefix_of_the_package(monkeypatch):
     assert settings.values == Settings(base_url='["text"]', token="[s]", retries=4, labels=["a"])
     assert [s["name"] for s in settings.declared if s["secret"]] == ["MY_PACK_TOKEN", "MY_PACK_SPARE"]
     assert [s["name"] for s in settings.declared if s["required"]] == ["MY_PACK_TOKEN"]
+    assert [s["default"] for s in settings.declared] == ["http://localhost", None, None, "1", "[]"]
 
 
 def test_each_bad_setting_is_named_with_its_command_and_without_its_value(monkeypatch):
