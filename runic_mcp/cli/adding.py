@@ -35,7 +35,7 @@ def install(spec: str, editable: bool) -> None:
     packages = run_with_host(catalog, lambda host: install_pack(host, spec, editable))
     tell(f"Installed {packages[0].name} {packages[0].version}.")
     for package in packages:
-        report_enabled(package.id)
+        report_enabled(catalog, package.id)
     for (package_id, origin), choices in catalog.registry.choices.items():
         if origin == packages[0].origin and all(package.id != package_id for package in packages):
             warning = " It was a guard, so every call is now blocked." if choices.guard else ""
@@ -52,7 +52,7 @@ def add(path: str) -> None:
       runic mcp add ./example_plugins/git
     """
     catalog = Catalog(Home.locate())
-    report_enabled(add_folder(catalog, path).id)
+    report_enabled(catalog, add_folder(catalog, path).id)
 
 
 @click.command()

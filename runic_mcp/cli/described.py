@@ -10,8 +10,13 @@ if TYPE_CHECKING:
 
 
 def described_catalog(name: str | None = None) -> Catalog:
-    """Describe every pack, or only the one that the id or tool `name` belongs to."""
     catalog = Catalog(Home.locate())
+    describe_missing(catalog, name)
+    return catalog
+
+
+def describe_missing(catalog: Catalog, name: str | None) -> None:
+    """Describe every pack, or only the one that the id or tool `name` belongs to."""
     wanted = name and name.partition("_")[0]
     missing = [p.id for p in catalog.registry.by_id.values() if p.awaits_description and wanted in (None, p.id)]
     if missing:
@@ -21,4 +26,3 @@ def described_catalog(name: str | None = None) -> Catalog:
             await (host.current(wanted) if wanted else host.describer.settle())
 
         run_with_host(catalog, describe)
-    return catalog

@@ -4,8 +4,9 @@ import sys
 
 import click
 
+from runic_mcp.catalog import Catalog
 from runic_mcp.cli.completing import package_ids
-from runic_mcp.cli.described import described_catalog
+from runic_mcp.cli.described import describe_missing, described_catalog
 from runic_mcp.cli.output import tell
 from runic_mcp.errors import did_you_mean
 from runic_mcp.manage.settings import VALUE_LIMIT_BYTES, full_name, set_setting, unset_setting
@@ -35,7 +36,7 @@ def set_command(package_id: str, assignment: str, surplus: tuple[str, ...]) -> N
     declared = [setting.name for setting in before.description.settings]
     if declared and name not in declared:
         tell(f"The package declares no setting of that name.{did_you_mean(name, declared)}")
-    _check(package_id, name)
+    _check(catalog, package_id, name)
 
 
 @click.command()
@@ -48,9 +49,10 @@ def unset(package_id: str, name: str) -> None:
     Example:
       runic mcp unset sqlite SQLITE_MAX_ROWS
     """
-    name = unset_setting(described_catalog(package_id), package_id, name)
+    catalog = described_catalog(package_id)
+    name = unset_setting(catalog, package_id, name)
     tell(f"Removed {name} from {package_id}.")
-    _check(package_id, name)
+    _check(catalog, package_id, name)
 
 
 def _read_value(name: str) -> str:
@@ -59,9 +61,11 @@ def _read_value(name: str) -> str:
     return sys.stdin.buffer.read(VALUE_LIMIT_BYTES + 3).decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
 
 
-def _check(package_id: str, name: str) -> None:
+def _check(catalog: Catalog, package_id: str, name: str) -> None:
     """Describing the package now also spares the next client the wait."""
-    package = described_catalog(package_id).registry.package(package_id)
+    catalog.refresh()
+    describe_missing(catalog, package_id)
+    package = catalog.registry.package(package_id)
     if package.settings.get(name) != package.choices.settings.get(name):
         tell(f"{name} is also granted from the environment, and that value comes first.")
     if problem := package.enabled and (package.problem or settings_problem(package)):

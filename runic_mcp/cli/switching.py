@@ -4,7 +4,7 @@ import click
 
 from runic_mcp.catalog import Catalog
 from runic_mcp.cli.completing import ids_and_tools
-from runic_mcp.cli.described import described_catalog
+from runic_mcp.cli.described import describe_missing, described_catalog
 from runic_mcp.cli.output import counted, tell
 from runic_mcp.errors import RunicError
 from runic_mcp.host import run_with_host
@@ -43,7 +43,7 @@ def enable(name: str, pass_env: tuple[str, ...], guard: bool) -> None:
     package = catalog.registry.package(name)
     if isinstance(package.program, PythonCode):
         run_with_host(catalog, lambda host: host.describer.start(package))  # Afresh, whatever the cache holds.
-    report_enabled(name, as_guard=guard)
+    report_enabled(catalog, name, as_guard=guard)
 
 
 @click.command()
@@ -64,9 +64,10 @@ def disable(name: str) -> None:
     tell(f"Disabled {name}.")
 
 
-def report_enabled(package_id: str, as_guard: bool = False) -> None:
+def report_enabled(catalog: Catalog, package_id: str, as_guard: bool = False) -> None:
     """Describe a package that was just enabled, and say what it offers and what it still needs."""
-    catalog = described_catalog(package_id)
+    catalog.refresh()
+    describe_missing(catalog, package_id)
     package = catalog.registry.package(package_id)
     if package.problem:
         state = "is enabled, not yet as a guard," if as_guard else "is enabled"
