@@ -10,6 +10,8 @@ import jsonschema_rs
 from plugins_sdk._schemas import walk
 from runic_mcp.errors import did_you_mean, shorten
 
+SWITCH_RULE = {"rule": "true or false", "type": "boolean"}
+
 _PROBLEMS_SHOWN = 10
 _SMALL_VALUE_PARTS = 5000
 

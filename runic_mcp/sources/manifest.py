@@ -11,7 +11,7 @@ from typing import Any
 from plugins_sdk._run import MANIFEST_NAME
 from runic_mcp.errors import RunicError
 from runic_mcp.model import BUILTIN_ID, Description, Setting, Tool
-from runic_mcp.schemas import FileFormat, Schema, read_json
+from runic_mcp.schemas import SWITCH_RULE, FileFormat, Schema, read_json
 from runic_mcp.store.config import SECONDS_RULE, SETTING_NAME_PATTERN
 
 MANIFEST_LIMIT_BYTES = 2**20
@@ -20,7 +20,6 @@ ID_RULE = f"a lower-case letter, then up to 47 lower-case letters, digits or hyp
 _ID_PATTERN = "^[a-z][a-z0-9-]{0,47}$"
 _TEXT = {"rule": "a string that is not empty", "type": "string", "pattern": r"\S"}
 _ANY_TEXT = {"rule": "a string", "type": "string"}
-_SWITCH = {"rule": "true or false", "type": "boolean"}
 _FILE = {"rule": "a relative path inside the folder", "type": "string", "pattern": r"^[^/\x00][^\x00]*$"}
 _OBJECT_SCHEMA = {
     "rule": 'a JSON Schema with "type": "object"',
@@ -50,7 +49,7 @@ _TOOLS = {
             "annotations": {
                 "rule": "an object",
                 "type": "object",
-                "properties": {"title": _ANY_TEXT} | dict.fromkeys(_HINTS, _SWITCH),
+                "properties": {"title": _ANY_TEXT} | dict.fromkeys(_HINTS, SWITCH_RULE),
             },
         },
     },
@@ -65,8 +64,8 @@ _SETTINGS = {
         "properties": {
             "name": {"rule": "the name of an environment variable", "type": "string", "pattern": SETTING_NAME_PATTERN},
             "description": _ANY_TEXT,
-            "required": _SWITCH,
-            "secret": _SWITCH,
+            "required": SWITCH_RULE,
+            "secret": SWITCH_RULE,
         },
     },
 }

@@ -8,8 +8,8 @@ from typing import Any
 
 from runic_mcp.errors import RunicError, near_misses
 from runic_mcp.model import Choices, Package
-from runic_mcp.schemas import FileFormat
-from runic_mcp.store.files import damaged, read_if_present, write_atomically
+from runic_mcp.schemas import SWITCH_RULE, FileFormat
+from runic_mcp.store.files import damaged, read_if_present, too_new, write_atomically
 from runic_mcp.store.home import Home
 
 FORMAT_VERSION = 1
@@ -21,15 +21,14 @@ def _table_of(values: dict[str, Any]) -> dict[str, Any]:
     return {"rule": "a table", "type": "object", "additionalProperties": values}
 
 
-_SWITCH = {"rule": "true or false", "type": "boolean"}
 _TEXT = {"rule": "a string in quotes", "type": "string", "pattern": r"^[^\x00]*$"}
 _TEXTS = {"rule": "an array of strings", "type": "array", "items": _TEXT}
 _CHOICES = {
     "rule": "a table named after the package's origin, as `runic mcp show` prints it",
     "type": "object",
     "properties": {
-        "enabled": _SWITCH,
-        "guard": _SWITCH,
+        "enabled": SWITCH_RULE,
+        "guard": SWITCH_RULE,
         "pass_env": _TEXTS,
         "hidden_tools": _TEXTS,
         "settings": _table_of(_TEXT),
@@ -84,7 +83,7 @@ class Config:
             raise damaged(path, error) from None
         version = document.get("version")
         if isinstance(version, int) and version > FORMAT_VERSION:
-            raise RunicError(f"{path} has format version {version}, from a newer runic-mcp. Upgrade runic-mcp.")
+            raise too_new(path, version)
         if problems := _FORMAT.problems(document):
             raise damaged(path, "; ".join(problems))
         return cls(document)

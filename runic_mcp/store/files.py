@@ -48,3 +48,7 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
 
 def damaged(path: Path, reason: object) -> RunicError:
     return RunicError(f"{path} is damaged: {reason}. It was left as it is; mend it, or move it away to start afresh.")
+
+
+def too_new(path: Path, version: float) -> RunicError:
+    return RunicError(f"{path} has format version {version}, from a newer runic-mcp. Upgrade runic-mcp.")

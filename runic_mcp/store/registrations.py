@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from runic_mcp.schemas import FileFormat
+from runic_mcp.schemas import SWITCH_RULE, FileFormat
 from runic_mcp.store.files import damaged, read_if_present, write_atomically
 from runic_mcp.store.home import Home
 
@@ -18,7 +18,7 @@ _FORMAT = FileFormat(
             "required": ["path", "enabled"],
             "properties": {
                 "path": {"rule": "an absolute path", "type": "string", "pattern": r"^/[^\x00]*$"},
-                "enabled": {"rule": "true or false", "type": "boolean"},
+                "enabled": SWITCH_RULE,
             },
         },
     }

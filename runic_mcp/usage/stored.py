@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from runic_mcp.errors import RunicError
-from runic_mcp.store.files import damaged, read_if_present, write_atomically
+from runic_mcp.store.files import damaged, read_if_present, too_new, write_atomically
 from runic_mcp.store.home import Home
 from runic_mcp.usage.allowed import PROVIDER, Array, Record, keep, summary
 from runic_mcp.usage.dates import from_epoch
@@ -38,7 +37,7 @@ class StoredReadings:
             raise damaged(path, error) from None
         version = as_number(at(document, "version"))
         if version is not None and version > FORMAT_VERSION:
-            raise RunicError(f"{path} has format version {version}, from a newer runic-mcp. Upgrade runic-mcp.")
+            raise too_new(path, version)
         if faults := _faults_in(document):
             raise damaged(path, summary(faults))
         return cls(document)
