@@ -104,6 +104,7 @@ class Package:
     program: Builtin | Executable | PythonCode | None = None
     description: Description = field(default_factory=Description)
     timeout_seconds: float | None = None
+    system_environment: bool = False
     files: Stamps = field(default_factory=dict)
     """A change to one of these makes it another revision of the package."""
     surroundings: Stamps = field(default_factory=dict)

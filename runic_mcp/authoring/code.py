@@ -26,7 +26,13 @@ async def describe_as_set_up(host: Host, package: Package) -> dict[str, Any]:
 def module_package(folder: Path, manifest: dict[str, Any], module: str) -> Package:
     """The package as far as loading its code needs it, although the manifest may have faults."""
     package_id = str(manifest.get("id"))
-    return with_module(Package(package_id if is_valid_id(package_id) else "unnamed", "registered", str(folder)), module)
+    package = Package(
+        package_id if is_valid_id(package_id) else "unnamed",
+        "registered",
+        str(folder),
+        system_environment=manifest.get("systemEnvironment") is True,
+    )
+    return with_module(package, module)
 
 
 def with_code(manifest: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:

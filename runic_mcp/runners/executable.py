@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from runic_mcp.errors import CallError
 from runic_mcp.model import Executable, Package, Result, Tool
 from runic_mcp.runners.base import OneShotRunner, Oversight
+from runic_mcp.runners.environment import package_environment
 from runic_mcp.runners.journal import Journal
 from runic_mcp.runners.launch import launch_problem
 from runic_mcp.runners.process import Processes, describe_exit
@@ -50,7 +51,7 @@ class ExecutableRunner(OneShotRunner):
         child = self._processes.spawn(
             [executable.path],
             folder=executable.folder,
-            settings=package.settings,
+            environment=package_environment(package),
             on_reply=collect,
             on_stderr=self._journal.stderr_of(package),
         )

@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 
 from runic_mcp.model import Executable, Package
-from runic_mcp.runners.process import package_environment
+from runic_mcp.runners.environment import package_environment
 
 _BINARY_MAGICS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
@@ -25,7 +25,7 @@ def launch_problem(package: Package) -> str | None:
     if line.endswith(b"\r\n"):
         return f"{name} has Windows (CRLF) line ends, which break its #! line; save it with LF line ends"
     interpreter = interpreter_of(executable)
-    search_path = package_environment(package.settings).get("PATH", os.defpath)
+    search_path = package_environment(package).get("PATH", os.defpath)
     if not interpreter or shutil.which(interpreter, path=search_path):
         return None
     if os.sep in interpreter:

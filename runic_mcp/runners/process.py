@@ -15,7 +15,6 @@ from contextlib import suppress
 
 from runic_mcp.runners.pipes import Inlet, Outlet
 
-INHERITED_VARIABLES = ("HOME", "PATH", "TMPDIR", "LANG", "LC_ALL")
 STOP_GRACE_SECONDS = 0.5
 
 _ANCHOR = (
@@ -29,10 +28,6 @@ _FLOOD_BYTES = 2**14
 _FLOOD_PAUSE_SECONDS = 0.01
 
 Popen = subprocess.Popen[bytes]
-
-
-def package_environment(settings: Mapping[str, str]) -> dict[str, str]:
-    return {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ} | dict(settings)
 
 
 def describe_exit(status: int) -> str:
@@ -135,7 +130,7 @@ class Processes:
         *,
         lanes: int = 0,
         folder: str | None,
-        settings: Mapping[str, str],
+        environment: Mapping[str, str],
         on_reply: Callable[[bytes], None],
         on_stderr: Callable[[bytes], None],
     ) -> Child:
@@ -161,7 +156,7 @@ class Processes:
                 stderr=stderr,
                 pass_fds=passed,
                 cwd=folder,
-                env=package_environment(settings),
+                env=environment,
                 process_group=anchor.pid,
             )
         except BaseException:

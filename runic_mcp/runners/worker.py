@@ -25,6 +25,7 @@ from plugins_sdk._channel import (
 from runic_mcp.errors import CallError
 from runic_mcp.model import Package, PythonCode
 from runic_mcp.runners.base import NotStarted, Oversight
+from runic_mcp.runners.environment import package_environment
 from runic_mcp.runners.journal import Journal
 from runic_mcp.runners.pipes import Outlet
 from runic_mcp.runners.process import Processes, describe_exit
@@ -57,7 +58,7 @@ class Worker:
                 [code.python, "-Pu", _BOOT, *code.import_path],
                 lanes=3,
                 folder=code.folder,
-                settings=package.settings,
+                environment=package_environment(package),
                 on_reply=self._receive,
                 on_stderr=journal.stderr_of(package),
             )

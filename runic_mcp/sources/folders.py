@@ -59,6 +59,7 @@ def read_folder(path: str, source: Source) -> Package:
         program=Executable(os.path.realpath(folder / manifest["executable"]), path),
         description=as_description(manifest, from_code=False),
         timeout_seconds=manifest.get("timeoutSeconds"),
+        system_environment=manifest.get("systemEnvironment", False),
     )
     return with_module(package, manifest["module"]) if "module" in manifest else package
 

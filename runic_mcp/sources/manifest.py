@@ -83,6 +83,7 @@ _MANIFEST = FileFormat(
             "executable": _FILE,
             "module": _FILE | {"rule": "the relative path of a .py file", "pattern": r"^[^/\x00][^\x00]*\.py$"},
             "timeoutSeconds": SECONDS_RULE,
+            "systemEnvironment": SWITCH_RULE,
             "tools": _TOOLS | {"minItems": 1},
             "settings": _SETTINGS,
         },

@@ -98,6 +98,7 @@ def _read_distribution(metadata: Path, python: str, import_path: tuple[str, ...]
             name=name,
             version=version,
             program=PythonCode(entry_point.value.partition("[")[0].replace(" ", ""), python, import_path),
+            system_environment=True,
             files=record | sources,
             surroundings=declaration | folders,
         )

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import tempfile
 from contextlib import suppress
@@ -117,11 +118,12 @@ def test_a_process_gets_five_variables_and_its_own_settings(box):
     box.folder("f", "import json, os; print(json.dumps(dict(os.environ)))", shebang=f"#!{box.python}")
     box.pack("p", "def run(): return dict(os.environ)", tools="run")
     env = {"TMPDIR": "/tmp", "LC_ALL": "C.UTF-8", "MY_A": "granted", "P_TOKEN": "no", "F_TOKEN": "no"}
-    for package_id in "fp":
+    for_the_index = [name for name in box.env if re.search("CERT|_CA_|_PROXY", name.upper())]
+    for package_id, system in {"f": [], "p": for_the_index}.items():
         box.run("enable", package_id, "--pass-env", "MY_*")
         box.run("set", package_id, "MY_A=stored")
         seen = box.json("call", f"{package_id}_run", env=env)
-        assert seen.keys() - {"__CF_USER_TEXT_ENCODING"} == {"HOME", "PATH", "TMPDIR", "LANG", "LC_ALL", "MY_A"}
+        assert seen.keys() - {"__CF_USER_TEXT_ENCODING", *system} == {"HOME", "PATH", "TMPDIR", "LANG", "LC_ALL", "MY_A"}
         assert seen["MY_A"] == "granted"
     box.run("disable", "f")
     box.run("enable", "f")
@@ -135,3 +137,22 @@ def test_disabling_a_folder_that_is_away_holds_when_it_comes_back(box):
     box.run("disable", "p")
     (box.work / "away").rename(folder)
     assert "is disabled" in box.fails("call", "p_run")
+
+
+def test_packs_and_folders_that_ask_get_the_system_variables_and_no_secret(box):
+    dump = {"script": "import json, os; print(json.dumps(dict(os.environ)))", "shebang": f"#!{box.python}"}
+    box.folder("plain", **dump)
+    box.folder("asks", **dump, systemEnvironment=True)
+    box.pack("pack", "def run(): return dict(os.environ)", tools="run")
+    system = {
+        **dict.fromkeys(["USER", "LOGNAME", "SHELL", "XDG_CONFIG_HOME", "XDG_DATA_DIRS", "SSL_CERT_FILE"], "/some"),
+        **{"TZ": "Asia/Tokyo", "LC_TIME": "C", "HTTPS_PROXY": "http://proxy.invalid:8080", "no_proxy": "a,b:1"},
+    }
+    secret = {
+        **dict.fromkeys(["LC_TOKEN", "XDG_SESSION_COOKIE", "SSH_AUTH_SOCK", "AWS_SECRET_ACCESS_KEY"], "x"),
+        **{"HTTP_PROXY": "http://me:p/w#1@proxy.invalid", "all_proxy": "me:pw@proxy.invalid:1080"},
+    }
+    for package_id, expected in {"plain": {}, "asks": system, "pack": system}.items():
+        box.run("enable", package_id)
+        seen = box.json("call", f"{package_id}_run", env=system | secret)
+        assert {name: value for name, value in seen.items() if name in system | secret} == expected
