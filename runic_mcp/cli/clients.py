@@ -8,31 +8,35 @@ from runic_mcp.clients.entries import Entry, with_entry
 from runic_mcp.clients.environment import home_variable, interpreters_needed
 from runic_mcp.clients.proposal import notices_about, proposed_entry
 from runic_mcp.clients.table import CLIENTS, Client
-from runic_mcp.errors import did_you_mean
+from runic_mcp.errors import RunicError, did_you_mean
 from runic_mcp.store.home import Home
 
 _NAMES = ", ".join(CLIENTS)
 
 
-def _client_named(context: click.Context, parameter: click.Parameter, name: str | None) -> Client | None:
-    if name is None or context.resilient_parsing:
-        return None
-    if name.lower() not in CLIENTS:
-        raise click.UsageError(clean(f"There is no client {name}.{did_you_mean(name, CLIENTS)} Choose from {_NAMES}."))
-    return CLIENTS[name.lower()]
+def _clients_named(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> list[Client]:
+    if context.resilient_parsing:
+        return []
+    for name in names:
+        if name.lower() not in CLIENTS:
+            hint = did_you_mean(name, CLIENTS)
+            raise click.UsageError(clean(f"There is no client {name}.{hint} Choose from {_NAMES}."))
+    return [CLIENTS[name] for name in dict.fromkeys(map(str.lower, names))]
 
 
 @click.command()
 @click.option(
     "--client",
+    "clients",
     metavar="NAME",
-    callback=_client_named,
+    multiple=True,
+    callback=_clients_named,
     shell_complete=lambda context, parameter, typed: [name for name in CLIENTS if name.startswith(typed)],
-    help=f"One of {_NAMES}.",
+    help=f"One of {_NAMES}. Repeat it for several.",
 )
 @click.option("--write", is_flag=True, help="Add the entry to the client's file, or bring it up to date.")
 @click.option("--remove", is_flag=True, help="Take the entry out of the client's file.")
-def config(client: Client | None, write: bool, remove: bool) -> None:
+def config(clients: list[Client], write: bool, remove: bool) -> None:
     """Print a client's entry, or put it in that client's file.
 
     Only the entry called runic is changed, and the file as it was is kept beside it.
@@ -43,14 +47,24 @@ def config(client: Client | None, write: bool, remove: bool) -> None:
     """
     if write and remove:
         raise click.UsageError("Give --write or --remove, not both.")
-    if client is None and (write or remove):
-        raise click.UsageError(f"Say whose file to edit with --client NAME. Choose from {_NAMES}.")
-    if client is None:
+    if not clients:
+        if write or remove:
+            raise click.UsageError(f"Say whose file to edit with --client NAME. Choose from {_NAMES}.")
         _print_common_entry()
-    elif write or remove:
-        _edit(client, write)
-    else:
-        _print_entry(client)
+    failed = False
+    for client in clients:
+        try:
+            if write or remove:
+                _edit(client, write)
+            else:
+                _print_entry(client)
+        except BrokenPipeError:
+            raise
+        except (RunicError, OSError) as error:
+            tell(f"Error: {client.name}: {error}")
+            failed = True
+    if failed:
+        raise SystemExit(1)
 
 
 def _print_common_entry() -> None:

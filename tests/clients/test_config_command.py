@@ -89,3 +89,29 @@ def test_a_broken_file_fails_the_command(box, user):
 )
 def test_usage_errors(box, words, message):
     assert message in box.fails("config", *words, status=2)
+
+
+def test_every_client_that_is_named_is_printed_written_and_removed(box, user):
+    words = ["config", "--client", "cursor", "--client", "codex", "--client", "Cursor"]
+    output = box.run(*words).stdout
+    cursor, end = json.JSONDecoder().raw_decode(output)
+    assert cursor["mcpServers"]["runic"]["command"] == box.runic
+    assert tomllib.loads(output[end:])["mcp_servers"]["runic"]["command"] == box.runic
+    for option, present in [("--write", True), ("--remove", False)]:
+        box.run(*words, option)
+        assert [box.runic in user.file(name).read_text() for name in ("cursor", "codex")] == [present, present]
+
+
+def test_one_clients_failure_does_not_stop_the_others(box, user):
+    user.file("cursor", "{")
+    user.file("zed").mkdir(parents=True)
+    for option, present in [("--write", True), ("--remove", False)]:
+        errors = box.fails("config", "--client", "cursor", "--client", "zed", "--client", "codex", option)
+        assert "Error: cursor: " in errors
+        assert "Error: zed: " in errors
+        assert (box.runic in user.file("codex").read_text()) == present
+
+
+def test_a_misspelt_client_stops_the_command_before_any_write(box):
+    box.fails("config", "--client", "cursor", "--client", "codx", "--write", status=2)
+    assert list(box.user.iterdir()) == []
