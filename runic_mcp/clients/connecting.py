@@ -12,7 +12,7 @@ from runic_mcp.clients.entries import Entry, read_entry, with_entry, without_ent
 from runic_mcp.clients.environment import interpreters_needed
 from runic_mcp.clients.inspection import comma_problems, interpreter_problems
 from runic_mcp.clients.proposal import notices_about, proposed_entry
-from runic_mcp.clients.saving import backup_path, replace_if_unchanged
+from runic_mcp.clients.saving import backup_path, remove_stale_drafts, replace_if_unchanged
 from runic_mcp.clients.table import SERVER_NAME, Client
 from runic_mcp.errors import RunicError
 
@@ -56,6 +56,7 @@ def disconnect(client: Client) -> Outcome:
 
 def _edit(client: Client, plan: _Plan, mend_bom: bool) -> Outcome:
     path = config_path(client)
+    remove_stale_drafts(path)
     for _ in range(_ATTEMPTS):
         try:
             file = ConfigFile(client, path)

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from runic_mcp.clients import connecting, saving
+from runic_mcp.clients import connecting
 from runic_mcp.clients.connecting import disconnect
 from runic_mcp.clients.table import CLIENTS
 from runic_mcp.errors import RunicError
@@ -216,13 +216,7 @@ def test_removing_nothing_creates_nothing(box, user):
 
 def test_a_save_by_the_client_while_we_write_is_kept(user, monkeypatch):
     path = user.file("claude-code", '{"starts": 1}')
-    write = saving.write_atomically
-
-    def write_while_the_client_saves(*arguments):
-        path.write_text('{"starts": 2}')
-        write(*arguments)
-
-    monkeypatch.setattr(saving, "write_atomically", write_while_the_client_saves)
+    monkeypatch.setattr("os.fsync", lambda descriptor: path.write_text('{"starts": 2}'))
     assert user.connect("claude-code").backup.read_text() == '{"starts": 2}'
     assert json.loads(path.read_text())["starts"] == 2
     assert entry_in(path)
@@ -244,7 +238,7 @@ def test_a_client_that_holds_its_lock_finishes_first(user, monkeypatch):
     assert not lock.exists()
 
 
-def test_a_dead_clients_lock_is_passed_over(user):
+def test_a_dead_clients_lock_is_ignored(user):
     lock = user.file("claude-code").with_name(".claude.json.lock")
     lock.mkdir()
     os.utime(lock, (0, 0))
