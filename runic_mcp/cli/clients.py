@@ -70,40 +70,43 @@ def config(clients: list[Client], write: bool, remove: bool) -> None:
 def _print_common_entry() -> None:
     entry = Entry(serve_command(), home_variable(Home.locate(), {}))
     # Claude Desktop's form is the one that most clients have adopted.
-    print_json(with_entry(CLIENTS["claude-desktop"], {}, entry))
+    print_json(with_entry(CLIENTS["claude-desktop"], {}, ("mcpServers",), entry))
     if notice := passing_command_notice(entry.argv[0]):
         tell(notice)
 
 
 def _print_entry(client: Client) -> None:
     from runic_mcp.catalog import Catalog
-    from runic_mcp.clients.config_file import config_path
+    from runic_mcp.clients.config_file import main_entry_place
     from runic_mcp.clients.toml_editor import render
 
     catalog = Catalog(Home.locate())
     interpreters = interpreters_needed(catalog.registry.packages)
     entry = proposed_entry(client, serve_command(), catalog.home, interpreters, Entry())
-    document = with_entry(client, {}, entry)
+    path, place = main_entry_place(client)
+    document = with_entry(client, {}, place, entry)
     if client.syntax == "toml":
         click.echo(clean(render(document), keep="\n"), nl=False)
     else:
         print_json(document)
     advice = passing_command_notice(entry.argv[0]) or f"To put it there, run: {client.write_command}"
-    tell("\n".join([f"This belongs in {config_path(client)}", advice, *notices_about(client, entry)]))
+    tell("\n".join([f"This belongs in {path}", advice, *notices_about(client, entry)]))
 
 
 def _edit(client: Client, write: bool) -> None:
     from runic_mcp.catalog import Catalog
     from runic_mcp.clients.connecting import connect, disconnect
 
-    outcome = connect(client, Catalog(Home.locate())) if write else disconnect(client)
-    if outcome.changed:
-        tell(f"{'Wrote the entry to' if write else 'Removed the entry from'} {outcome.path}")
-    else:
-        tell(f"{outcome.path} {'is up to date' if write else 'has no entry for runic'}. Nothing was changed.")
-    if outcome.backup:
-        tell(f"The file as it was is in {outcome.backup}")
-    for notice in outcome.notices:
-        tell(notice)
-    if outcome.changed:
+    changed = False
+    for edit in connect(client, Catalog(Home.locate())) if write else disconnect(client):
+        changed |= edit.changed
+        if edit.changed:
+            tell(f"{'Wrote the entry to' if write else 'Removed the entry from'} {edit.path}")
+        else:
+            tell(f"{edit.path} {'is up to date' if write else 'has no entry for runic'}. Nothing was changed.")
+        if edit.backup:
+            tell(f"The file as it was is in {edit.backup}")
+        for notice in edit.notices:
+            tell(notice)
+    if changed:
         tell(f"Restart {client.title} for this to take effect.")

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Document = dict[str, Any]
+from runic_mcp.clients.table import Document
+
 Key = str | int
 
 

@@ -6,20 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from runic_mcp.clients import json_editor, json_reader, toml_editor
-from runic_mcp.clients.changes import Document, UnreadableError, changes_between
-from runic_mcp.clients.table import SERVER_NAME, Client
+from runic_mcp.clients.changes import UnreadableError, changes_between
+from runic_mcp.clients.entries import Entry, entry_places, is_general, new_entry_place, read_entries
+from runic_mcp.clients.table import SERVER_NAME, Client, Document, KeyPath
 from runic_mcp.errors import RunicError
 from runic_mcp.store.files import read_if_present
 
 
-def config_path(client: Client) -> Path:
-    """Of the names that the client reads: one that mentions us, else one that exists."""
-    paths = client.files()
-    if len(paths) == 1:
-        return paths[0]
-    present = {path: data for path in reversed(paths) if (data := read_if_present(path)) is not None}
-    with_entry = (path for path, data in present.items() if f'"{SERVER_NAME}"'.encode() in data)
-    return next(with_entry, next(iter(present), paths[0]))
+def files_in_use(client: Client) -> list[Path]:
+    """The files that need an entry, and the others that may have one."""
+    needed, mention = client.files(), f'"{SERVER_NAME}"'.encode()
+    return [path for path in client.all_files() if path in needed or mention in (read_if_present(path) or b"")]
 
 
 class ConfigFile:
@@ -27,8 +24,24 @@ class ConfigFile:
         self.client = client
         self.path = path
         self.data = read_if_present(path)
-        self._text = _decoded(self.data or b"")
-        self.document = self._parse(self._text)
+        with self._refusing_bad_content():
+            self._text = _decoded(self.data or b"")
+            self.document = self._parse(self._text)
+            self.places = entry_places(client, self.document)
+
+    def entries(self) -> dict[KeyPath, Entry]:
+        with self._refusing_bad_content():
+            return read_entries(self.client, self.document)
+
+    def general_entries(self) -> list[Entry]:
+        return [entry for place, entry in self.entries().items() if is_general(self.client, place)]
+
+    def is_scoped(self, place: KeyPath) -> bool:
+        """Whether the entry at this place is for one project or profile."""
+        return not is_general(self.client, place) or self.path in self.client.files()[1:]
+
+    def describe(self, place: KeyPath) -> str:
+        return str(self.path) if place == (self.client.servers_key,) else f"{self.path} ({' > '.join(place)})"
 
     @property
     def has_bom(self) -> bool:
@@ -64,6 +77,15 @@ class ConfigFile:
         return {self.client.servers_key: {}} | document
 
     @contextmanager
+    def _refusing_bad_content(self) -> Iterator[None]:
+        try:
+            yield
+        except UnreadableError as error:
+            raise RunicError(
+                f"{self.path} cannot be read: {error}. It was left as it is; fix it, then run this again."
+            ) from None
+
+    @contextmanager
     def _refusing_a_bad_edit(self) -> Iterator[None]:
         try:
             yield
@@ -76,6 +98,26 @@ class ConfigFile:
                 f"{self.path} cannot be edited safely ({error}), and was left as it is. "
                 f"Edit it yourself; this prints the entry: runic mcp config --client {self.client.name}"
             ) from None
+
+
+def files_without_entry(client: Client, files: list[ConfigFile]) -> list[Path]:
+    """Those of the files that need an entry and have none."""
+    needed, legacy = client.files(), client.legacy_files()
+    served = {file.path for file in files if file.general_entries() and file.path not in legacy}
+    is_overridden = not served.issubset(needed)
+    return [file.path for file in files if file.path in needed and file.path not in served and not is_overridden]
+
+
+def main_entry_place(client: Client) -> tuple[Path, KeyPath]:
+    """Where an entry that is pasted in belongs."""
+    try:
+        files = [ConfigFile(client, path) for path in files_in_use(client)]
+        lacking = files_without_entry(client, files)
+        file = next(file for file in files if file.path in lacking or file.general_entries())
+    except RunicError:
+        return client.files()[0], (client.servers_key,)
+    present = [place for place in file.places if is_general(client, place)]
+    return file.path, present[-1] if present else new_entry_place(client, file.document)
 
 
 def _decoded(data: bytes) -> str:

@@ -1,25 +1,24 @@
-"""Adds our entry to a client's file, or takes it out."""
+"""Adds our entry to a client's files, or takes it out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.clients.changes import Document, UnreadableError
 from runic_mcp.clients.command import passing_command_notice, serve_command
-from runic_mcp.clients.config_file import ConfigFile, config_path
-from runic_mcp.clients.entries import Entry, read_entry, with_entry, without_entry
+from runic_mcp.clients.config_file import ConfigFile, files_in_use, files_without_entry
+from runic_mcp.clients.entries import Entry, new_entry_place, with_entry, without_entries
 from runic_mcp.clients.environment import interpreters_needed
-from runic_mcp.clients.inspection import comma_problems, interpreter_problems
+from runic_mcp.clients.inspection import check_file
 from runic_mcp.clients.proposal import notices_about, proposed_entry
 from runic_mcp.clients.saving import backup_path, remove_stale_drafts, replace_if_unchanged
-from runic_mcp.clients.table import SERVER_NAME, Client
+from runic_mcp.clients.table import SERVER_NAME, Client, Document
 from runic_mcp.errors import RunicError
 
 _ATTEMPTS = 20
 
-_Plan = Callable[[Document], tuple[Document, list[str]]]
-"""From the config as it is, to the config as it should be and the notices about that."""
+_Plan = Callable[[ConfigFile], tuple[Document, list[str]]]
+"""From the file as it is, to the config as it should be and the notices about that."""
 
 
 @dataclass(frozen=True)
@@ -30,51 +29,68 @@ class Outcome:
     notices: list[str]
 
 
-def connect(client: Client, catalog: Catalog) -> Outcome:
+def connect(client: Client, catalog: Catalog) -> Iterator[Outcome]:
+    """Edit one file a step. Every entry is brought up to date, because versions differ in which of them wins."""
     command = serve_command()
     if notice := passing_command_notice(command[0]):
         raise RunicError(f"Nothing was written. {notice}")
-    interpreters = interpreters_needed(catalog.registry.packages)
-
-    def plan(document: Document) -> tuple[Document, list[str]]:
-        present = read_entry(client, document)
-        if present and present.is_remote:
+    home, interpreters = catalog.home, interpreters_needed(catalog.registry.packages)
+    files = [ConfigFile(client, path) for path in files_in_use(client)]
+    for file in files:
+        if any(entry.is_remote for entry in file.general_entries()):
             raise RunicError(
                 f'{client.title} already has a remote server called "{SERVER_NAME}". '
-                f"Rename it in {config_path(client)}, or drop it with --remove, then run this again."
+                f"Rename it in {file.path}, or drop it with --remove, then run this again."
             )
-        entry = proposed_entry(client, command, catalog.home, interpreters, present or Entry())
-        missing = interpreter_problems(client, entry, interpreters)
-        return with_entry(client, document, entry), notices_about(client, entry, present) + _sentences(missing)
+    lacking = files_without_entry(client, files)
+    # A further entry keeps to the user's arguments, such as --only.
+    argv = next((entry.argv for file in files for entry in file.general_entries()), [])
 
-    return _edit(client, plan, mend_bom=True)
+    def plan(file: ConfigFile) -> tuple[Document, list[str]]:
+        document, notices = file.document, []
+        for place, present in file.entries().items():
+            if not present.is_remote:
+                entry = proposed_entry(client, command, home, interpreters, present, keep_home=file.is_scoped(place))
+                document = with_entry(client, document, place, entry)
+                notices += notices_about(client, entry, present)
+        if file.path in lacking and not file.general_entries():
+            entry = proposed_entry(client, command, home, interpreters, Entry(argv))
+            document = with_entry(client, document, new_entry_place(client, document), entry)
+            notices += notices_about(client, entry)
+        return document, notices
+
+    _remove_stale_drafts(client)
+    for file in files:
+        if file.places or file.path in lacking:
+            edit = _edit(file, plan, fix_bom=True)
+            saved = ConfigFile(client, file.path) if edit.changed else file
+            edit.notices.extend(finding.message for finding in check_file(saved, home, interpreters))
+            yield edit
 
 
-def disconnect(client: Client) -> Outcome:
-    return _edit(client, lambda document: (without_entry(client, document), []), mend_bom=False)
+def disconnect(client: Client) -> Iterator[Outcome]:
+    """Edit one file a step. Every entry goes, or one that was hidden would come into force."""
+    files = [ConfigFile(client, path) for path in files_in_use(client)]
+    _remove_stale_drafts(client)
+    for file in [file for file in files if file.places] or files[:1]:
+        yield _edit(file, lambda current: (without_entries(client, current.document), []), fix_bom=False)
 
 
-def _edit(client: Client, plan: _Plan, mend_bom: bool) -> Outcome:
-    path = config_path(client)
-    remove_stale_drafts(path)
+def _remove_stale_drafts(client: Client) -> None:
+    for path in client.all_files():
+        remove_stale_drafts(path)
+
+
+def _edit(file: ConfigFile, plan: _Plan, fix_bom: bool) -> Outcome:
+    client, path = file.client, file.path
     for _ in range(_ATTEMPTS):
-        try:
-            file = ConfigFile(client, path)
-            wanted, notices = plan(file.document)
-        except UnreadableError as error:
-            raise RunicError(
-                f"{path} cannot be read: {error}. It was left as it is; mend it, then run this again."
-            ) from None
-        notices += _sentences(comma_problems(file))
+        wanted, notices = plan(file)
         harmful_bom = file.has_bom and client.rejects_bom
-        if wanted == file.document and not (harmful_bom and mend_bom):
+        if wanted == file.document and not (harmful_bom and fix_bom):
             return Outcome(path, False, None, notices)
         if harmful_bom:
             notices.append(f"Removed its byte order mark, which keeps {client.title} from reading the file.")
         if replace_if_unchanged(path, file.data, file.edited_to(wanted), client.locks_file):
             return Outcome(path, True, None if file.data is None else backup_path(path), notices)
+        file = ConfigFile(client, path)
     raise RunicError(f"{path} keeps changing, and was left as it is. Quit {client.title}, then run this again.")
-
-
-def _sentences(problems: list[tuple[str, str]]) -> list[str]:
-    return [f"{cause} {fix}" for cause, fix in problems]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from runic_mcp.clients.changes import Document, UnreadableError
-from runic_mcp.clients.table import SERVER_NAME, Client
+from runic_mcp.clients.changes import UnreadableError
+from runic_mcp.clients.table import SERVER_NAME, Client, Document, KeyPath, lookup
 
 _ADDRESS_KEYS = {"url", "httpUrl", "serverUrl"}
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
@@ -21,11 +21,81 @@ class Entry:
         return self.argv[self.argv.index("serve") + 1 :] if "serve" in self.argv else []
 
 
-def read_entry(client: Client, document: Document) -> Entry | None:
+def entry_places(client: Client, document: Document) -> list[KeyPath]:
+    """The keys of each table of servers that has one called runic."""
+    places = _general_places(client, document)
+    for pattern in client.scoped_servers:
+        places += _matching_places(document, pattern)
+    return [place for place in places if SERVER_NAME in _table_at(document, place)]
+
+
+def new_entry_place(client: Client, document: Document) -> KeyPath:
+    """A new entry follows the layout that the file has."""
+    return _general_places(client, document)[-1]
+
+
+def is_general(client: Client, place: KeyPath) -> bool:
+    """Whether an entry at this place holds in every project and profile of its file."""
+    return place[0] == client.servers_key
+
+
+def read_entries(client: Client, document: Document) -> dict[KeyPath, Entry]:
+    entries = {}
+    for place in entry_places(client, document):
+        fields = _member(_table_at(document, place), SERVER_NAME, dict)
+        # A table with nothing but a switch amends an entry that is somewhere else.
+        if fields is not None and not (fields and fields.keys() <= client.off_switches.keys()):
+            entries[place] = _read_entry(client, fields)
+    return entries
+
+
+def with_entry(client: Client, document: Document, place: KeyPath, entry: Entry) -> Document:
+    """Keys and variables that the entry does not name stay as they are."""
+    fields = dict(lookup(document, *place, SERVER_NAME) or {})
+    if client.entry_type:
+        fields["type"] = client.entry_type
+    fields |= {"command": entry.argv} if client.args_in_command else {"command": entry.argv[0], "args": entry.argv[1:]}
+    if entry.env:
+        fields[client.env_key] = (fields.get(client.env_key) or {}) | entry.env
+    return _with_value(document, (*place, SERVER_NAME), fields)
+
+
+def without_entries(client: Client, document: Document) -> Document:
+    for place in entry_places(client, document):
+        others = {name: server for name, server in _table_at(document, place).items() if name != SERVER_NAME}
+        document = _with_value(document, place, others)
+    return document
+
+
+def _general_places(client: Client, document: Document) -> list[KeyPath]:
     servers = _member(document, client.servers_key, dict) or {}
-    fields = _member(servers, SERVER_NAME, dict)
-    if fields is None:
-        return None
+    places: list[KeyPath] = [(client.servers_key,)]
+    if key := client.nested_servers_key:
+        nested = servers.get(key)
+        # It could also be one server that has this name.
+        if isinstance(nested, dict) and all(isinstance(nested.get(name, {}), dict) for name in ("type", "enabled")):
+            places.append((client.servers_key, key))
+    return places
+
+
+def _matching_places(document: Document, pattern: KeyPath) -> list[KeyPath]:
+    places: list[KeyPath] = [()]
+    for part in pattern:
+        places = [(*place, key) for place in places for key in _table_at(document, place) if part in ("*", key)]
+    return places
+
+
+def _table_at(document: Document, place: KeyPath) -> Document:
+    table = lookup(document, *place)
+    return table if isinstance(table, dict) else {}
+
+
+def _with_value(table: Document, keys: KeyPath, value: Any) -> Document:
+    first, rest = keys[0], keys[1:]
+    return table | {first: _with_value(table.get(first) or {}, rest, value) if rest else value}
+
+
+def _read_entry(client: Client, fields: Document) -> Entry:
     if client.args_in_command:
         argv = _member(fields, "command", list) or []
     else:
@@ -35,25 +105,6 @@ def read_entry(client: Client, document: Document) -> Entry | None:
     env = _member(fields, client.env_key, dict) or {}
     texts = {name: value for name, value in env.items() if isinstance(value, str)}
     return Entry(argv, texts, is_remote=not _ADDRESS_KEYS.isdisjoint(fields))
-
-
-def with_entry(client: Client, document: Document, entry: Entry) -> Document:
-    """Keys and variables that the entry does not name stay as they are."""
-    servers = document.get(client.servers_key) or {}
-    fields = dict(servers.get(SERVER_NAME) or {})
-    if client.entry_type:
-        fields["type"] = client.entry_type
-    fields |= {"command": entry.argv} if client.args_in_command else {"command": entry.argv[0], "args": entry.argv[1:]}
-    if entry.env:
-        fields[client.env_key] = (fields.get(client.env_key) or {}) | entry.env
-    return document | {client.servers_key: servers | {SERVER_NAME: fields}}
-
-
-def without_entry(client: Client, document: Document) -> Document:
-    servers = _member(document, client.servers_key, dict) or {}
-    if SERVER_NAME not in servers:
-        return document
-    return document | {client.servers_key: {name: value for name, value in servers.items() if name != SERVER_NAME}}
 
 
 def _member(parent: Document, key: str, kind: type) -> Any:

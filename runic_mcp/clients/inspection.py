@@ -1,109 +1,104 @@
 """Checks the entries that clients have. Nothing is started and nothing is written."""
 
+import json
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from runic_mcp.catalog import Catalog
-from runic_mcp.clients.changes import UnreadableError
 from runic_mcp.clients.command import INSTALL_ADVICE, is_in_cache
-from runic_mcp.clients.config_file import ConfigFile, config_path
-from runic_mcp.clients.entries import Entry, read_entry
-from runic_mcp.clients.environment import BARE_PATH, Interpreters, home_given, interpreters_needed, leads_to
+from runic_mcp.clients.config_file import ConfigFile, files_in_use, files_without_entry
+from runic_mcp.clients.entries import Entry
+from runic_mcp.clients.environment import BARE_PATH, Interpreters, home_given, leads_to
 from runic_mcp.clients.proposal import as_received
-from runic_mcp.clients.table import CLIENTS, Client
+from runic_mcp.clients.table import SERVER_NAME, Client, KeyPath, lookup
 from runic_mcp.errors import RunicError
+from runic_mcp.findings import Finding
 from runic_mcp.store.home import Home
-
-Problem = tuple[str, str]
-"""A cause and its fix, each in whole sentences."""
 
 
 @dataclass(frozen=True)
 class ClientStatus:
-    name: str
-    path: Path
-    tool_limit: int | None
-    serve_args: list[str]
-    has_entry: bool
-    problems: list[Problem]
+    entries: list[Entry]
+    findings: list[Finding]
 
 
-def inspect_clients(catalog: Catalog) -> list[ClientStatus]:
-    """One status for each client whose file has our entry, or cannot be read."""
-    interpreters = interpreters_needed(catalog.registry.packages)
-    statuses = (_inspect(client, catalog.home, interpreters) for client in CLIENTS.values())
-    return [status for status in statuses if status]
-
-
-def interpreter_problems(client: Client, entry: Entry, interpreters: Interpreters) -> list[Problem]:
-    search_path = _search_path(client, as_received(client, entry))
-    return [
-        (
-            f"{name}, which {', '.join(ids)} {'need' if ids[1:] else 'needs'}, "
-            f"is not on the PATH that {client.title} gives the server.",
-            f"{'Run' if shutil.which(name) else f'Install {name}, then run'}: {client.write_command}",
-        )
-        for name, ids in interpreters.items()
-        if not shutil.which(name, path=search_path)
-    ]
-
-
-def comma_problems(file: ConfigFile) -> list[Problem]:
-    place = file.trailing_comma()
-    return [(f"{file.client.title} cannot read {file.path}: {place}.", "Delete that comma.")] if place else []
-
-
-def _inspect(client: Client, home: Home, interpreters: Interpreters) -> ClientStatus | None:
-    path = client.files()[0]
+def check_client(client: Client, home: Home, interpreters: Interpreters) -> ClientStatus:
+    """Nothing is started and nothing is written. A client that does not use us has no findings."""
     try:
-        path = config_path(client)
-        file = ConfigFile(client, path)
-        entry = read_entry(client, file.document)
-    except (UnreadableError, RunicError) as error:
-        cause = str(error) if isinstance(error, RunicError) else f"{path} cannot be read: {error}."
-        fix = f"Mend the file, then run: {client.write_command}"
-        return ClientStatus(client.name, path, client.tool_limit, [], False, [(cause, fix)])
-    if entry is None or entry.is_remote:
-        return None
-    received = as_received(client, entry)
-    problems = [
-        *_bom_problems(file),
-        *comma_problems(file),
-        *_command_problems(client, received),
-        *_home_problems(client, received, home),
-        *interpreter_problems(client, entry, interpreters),
-    ]
-    return ClientStatus(client.name, path, client.tool_limit, entry.serve_args, True, problems)
+        files = [ConfigFile(client, path) for path in files_in_use(client)]
+        entries = [entry for file in files for entry in file.entries().values() if not entry.is_remote]
+    except RunicError as error:
+        # Only a warning, because the client may not use us at all.
+        return ClientStatus([], [Finding("warning", client.name, str(error))])
+    findings = []
+    if entries:
+        findings += [finding for file in files for finding in check_file(file, home, interpreters)]
+        for path in files_without_entry(client, files):
+            message = f"{path} has no entry, or one for some projects only. Run: {client.write_command}"
+            findings.append(Finding("warning", client.name, message))
+    if entries and not findings:
+        places = [file.describe(place) for file in files for place in file.entries()]
+        findings += [Finding("ok", client.name, f"the entry in {place} is sound") for place in places]
+    return ClientStatus(entries, findings)
 
 
-def _bom_problems(file: ConfigFile) -> list[Problem]:
-    if not (file.has_bom and file.client.rejects_bom):
-        return []
-    cause = f"{file.path} starts with a byte order mark (BOM), so {file.client.title} loads none of its servers."
-    return [(cause, f"Run: {file.client.write_command}")]
+def check_file(file: ConfigFile, home: Home, interpreters: Interpreters) -> Iterator[Finding]:
+    client = file.client
+    if file.has_bom and client.rejects_bom:
+        cause = f"{file.path} starts with a byte order mark (BOM), so {client.title} loads none of its servers."
+        yield Finding("error", client.name, f"{cause} Run: {client.write_command}")
+    if comma := file.trailing_comma():
+        yield Finding("error", client.name, f"{client.title} cannot read {file.path}: {comma}. Delete that comma.")
+    for place, entry in file.entries().items():
+        yield from _check_entry(file, place, as_received(client, entry), home, interpreters)
+    # A switch is the user's own choice, so it is reported and never changed.
+    for place in file.places:
+        for key, off in client.off_switches.items():
+            if lookup(file.document, *place, SERVER_NAME, key) is off:
+                cause = f"The entry in {file.describe(place)} is switched off."
+                yield Finding("warning", client.name, f"{cause} To use it, set its {key} to {json.dumps(not off)}.")
+    for message in client.blocking_settings(file.path, file.document):
+        yield Finding("warning", client.name, message)
 
 
-def _command_problems(client: Client, entry: Entry) -> list[Problem]:
+def _check_entry(
+    file: ConfigFile, place: KeyPath, entry: Entry, home: Home, interpreters: Interpreters
+) -> Iterator[Finding]:
+    client, subject = file.client, f"The entry in {file.describe(place)}"
+    if entry.is_remote:
+        yield Finding("warning", client.name, f"{subject} is a remote server, and may take our place. Rename it.")
+        return
+    if fault := _command_fault(client, entry):
+        yield Finding("error", client.name, f"{subject} {fault}")
+    if not leads_to(home, entry.env):
+        cause = f"{subject} uses the home {home_given(entry.env)}, and this one is {home.root}."
+        if file.is_scoped(place) and "RUNIC_HOME" in entry.env:
+            yield Finding("warning", client.name, f"{cause} To use this one there, change its RUNIC_HOME.")
+        else:
+            yield Finding("error", client.name, f"{cause} To use this one, run: {client.write_command}")
+    for name, ids in interpreters.items():
+        if not shutil.which(name, path=_search_path(client, entry)):
+            needed = f"{name}, which {', '.join(ids)} {'need' if ids[1:] else 'needs'}"
+            cause = f"{subject} gives the server a PATH without {needed}."
+            fix = "Run" if shutil.which(name) else f"Install {name}, then run"
+            yield Finding("error", client.name, f"{cause} {fix}: {client.write_command}")
+
+
+def _command_fault(client: Client, entry: Entry) -> str | None:
+    """What is wrong with the command, and the fix, in words that follow "The entry"."""
     command, fix = entry.argv[0] if entry.argv else "", f"Run: {client.write_command}"
     if not command:
-        return [("The entry has no command.", fix)]
+        return f"has no command. {fix}"
     if found := shutil.which(command, path=_search_path(client, entry)):
         if is_in_cache(Path(found).resolve()):
-            cause = f"The command {command} is in a cache, which may be emptied at any time."
-            return [(cause, f"{INSTALL_ADVICE}, then run: {client.write_command}")]
-        return []
+            cause = f"runs {command}, which is in a cache that may be emptied at any time."
+            return f"{cause} {INSTALL_ADVICE}, then run: {client.write_command}"
+        return None
     if os.sep not in command:
-        return [(f"The command {command} is not on the PATH that {client.title} uses.", fix)]
-    return [(f"The command {command} {'is not executable' if os.path.exists(command) else 'does not exist'}.", fix)]
-
-
-def _home_problems(client: Client, entry: Entry, home: Home) -> list[Problem]:
-    if leads_to(home, entry.env):
-        return []
-    cause = f"The entry uses the home {home_given(entry.env)}, and this one is {home.root}."
-    return [(cause, f"To use this one, run: {client.write_command}")]
+        return f"runs {command}, which is not on the PATH that {client.title} uses. {fix}"
+    return f"runs {command}, which {'is not executable' if os.path.exists(command) else 'does not exist'}. {fix}"
 
 
 def _search_path(client: Client, entry: Entry) -> str:

@@ -6,7 +6,8 @@ import re
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
-from runic_mcp.clients.changes import Document, UnreadableError
+from runic_mcp.clients.changes import UnreadableError
+from runic_mcp.clients.table import Document
 
 _JAVASCRIPT = Language(tree_sitter_javascript.language())
 _CLOSING = re.compile(rb"\s*[]}]")

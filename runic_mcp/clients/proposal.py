@@ -14,8 +14,10 @@ def as_received(client: Client, entry: Entry) -> Entry:
     return Entry([client.expand(word) for word in entry.argv], env, entry.is_remote)
 
 
-def proposed_entry(client: Client, command: list[str], home: Home, interpreters: Interpreters, present: Entry) -> Entry:
-    env = home_variable(home, as_received(client, present).env)
+def proposed_entry(
+    client: Client, command: list[str], home: Home, interpreters: Interpreters, present: Entry, keep_home: bool = False
+) -> Entry:
+    env = {} if keep_home and "RUNIC_HOME" in present.env else home_variable(home, as_received(client, present).env)
     env |= path_variable(client, present.env.get("PATH"), interpreters)
     return Entry([*command, *present.serve_args], env)
 

@@ -1,14 +1,20 @@
-"""Everything that differs between AI clients."""
+"""Everything that differs between AI clients. A new client is one more item in `_TABLE`."""
 
+import json
 import os
 import re
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 SERVER_NAME = "runic"
+
+Document = dict[str, Any]
+"""A parsed config file."""
+
+KeyPath = tuple[str, ...]
 
 _BRACED = r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}"
 
@@ -17,14 +23,25 @@ _BRACED = r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}"
 class Client:
     name: str
     title: str
-    folder: Callable[[], Path]
-    file_names: tuple[str, ...]
-    """The first is the one to create."""
+    files: Callable[[], list[Path]]
+    """The main file, then one for each further profile. Each needs an entry."""
+    overriding_files: Callable[[], list[Path]] = list
+    """An entry in one of these serves in place of the main file's."""
+    legacy_files: Callable[[], list[Path]] = list
+    """Only older versions read these. An entry in one is kept up to date, and is not enough."""
     syntax: Literal["json", "jsonc", "toml"] = "json"
     servers_key: str = "mcpServers"
+    nested_servers_key: str | None = None
+    """Where newer versions keep their servers, inside `servers_key`."""
+    scoped_servers: tuple[KeyPath, ...] = ()
+    """Tables of servers that win in one project or profile. `*` stands for any key."""
     entry_type: str | None = None
     env_key: str = "env"
     args_in_command: bool = False
+    off_switches: Mapping[str, bool] = field(default_factory=dict)
+    """Keys of an entry, each with the value that switches it off."""
+    blocking_settings: Callable[[Path, Document], Iterable[str]] = lambda path, document: ()
+    """Describes each setting outside the entry that keeps the server from starting, with its fix."""
     inherits_path: bool = False
     """Whether it is started from a shell, and hands that shell's PATH to a server."""
     variable: str | None = None
@@ -35,8 +52,12 @@ class Client:
     """Whether it holds the folder FILE.lock while it saves."""
     tool_limit: int | None = None
 
-    def files(self) -> list[Path]:
-        return [self.folder() / name for name in self.file_names]
+    def all_files(self) -> list[Path]:
+        """The main file comes first, and a file with two names comes once."""
+        unique: dict[str, Path] = {}
+        for path in [*self.files(), *self.overriding_files(), *self.legacy_files()]:
+            unique.setdefault(os.path.realpath(path), path)
+        return list(unique.values())
 
     def expand(self, text: str) -> str:
         """The text as a server started from this shell would get it."""
@@ -53,6 +74,13 @@ class Client:
         return f"runic mcp config --client {self.name} --write"
 
 
+def lookup(value: Any, *keys: str) -> Any:
+    """The value under the keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
 def _chosen(variable: str, default: str = "") -> Path:
     return Path(os.environ.get(variable) or Path.home() / default).expanduser().absolute()
 
@@ -61,33 +89,107 @@ def _xdg_config() -> Path:
     return _chosen("XDG_CONFIG_HOME", ".config")
 
 
-def _by_platform(on_macos: str) -> Path:
+def _by_platform(on_macos: str = "Library/Application Support") -> Path:
     return Path.home() / on_macos if sys.platform == "darwin" else _xdg_config()
+
+
+def _read_json(path: Path) -> Any:
+    """The content of a file that we never edit, or None if it is missing or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
+def _lists_runic(servers: Any) -> bool:
+    return isinstance(servers, list) and SERVER_NAME in (str(name).strip().lower() for name in servers)
+
+
+def _claude_code_files() -> list[Path]:
+    old = _chosen("CLAUDE_CONFIG_DIR", ".claude") / ".config.json"
+    return [old if os.path.exists(old) else _chosen("CLAUDE_CONFIG_DIR") / ".claude.json"]
+
+
+def _claude_code_blocks(path: Path, document: Document) -> Iterator[str]:
+    projects = document.get("projects")
+    for project in projects if isinstance(projects, dict) else ():
+        if _lists_runic(lookup(projects, project, "disabledMcpServers")) and os.path.isdir(project):
+            yield f"runic is switched off in the project {project}. To switch it on, use /mcp there."
+    settings_path = _chosen("CLAUDE_CONFIG_DIR", ".claude") / "settings.json"
+    settings, rule = _read_json(settings_path), {"serverName": SERVER_NAME}
+    denied, allowed = lookup(settings, "deniedMcpServers"), lookup(settings, "allowedMcpServers")
+    if isinstance(denied, list) and rule in denied:
+        yield f"runic is switched off by deniedMcpServers in {settings_path}. Take it off that list."
+    if isinstance(allowed, list) and not any(item == rule or lookup(item, "serverCommand") for item in allowed):
+        yield f"runic is switched off by allowedMcpServers in {settings_path}. Add {json.dumps(rule)} to that list."
+
+
+def _vscode_files() -> list[Path]:
+    folder = _by_platform() / "Code/User"
+    profiles = lookup(_read_json(folder / "globalStorage/storage.json"), "userDataProfiles")
+    folders = [folder]
+    for profile in profiles if isinstance(profiles, list) else ():
+        location = lookup(profile, "location", "path") or lookup(profile, "location")
+        if isinstance(location, str) and not lookup(profile, "useDefaultFlags", "mcp"):
+            folders += filter(os.path.isdir, [folder / "profiles" / location])
+    return [folder / "mcp.json" for folder in folders]
+
+
+def _gemini_blocks(path: Path, document: Document) -> Iterator[str]:
+    if _lists_runic(lookup(document, "mcp", "excluded")):
+        yield f"runic is switched off by mcp.excluded in {path}. Take it off that list."
+    allowed = lookup(document, "mcp", "allowed")
+    if allowed is not None and not _lists_runic(allowed):
+        yield f"runic is switched off by mcp.allowed in {path}. Add it to that list."
+    switches = path.with_name("mcp-server-enablement.json")
+    if lookup(_read_json(switches), SERVER_NAME, "enabled") is False:
+        yield f"runic is switched off in {switches}. Run: gemini mcp enable runic"
+
+
+def _zed_blocks(path: Path, document: Document) -> Iterator[str]:
+    if document.get("disable_ai") is True:
+        yield f"Every server is switched off by disable_ai in {path}. Delete that setting."
+
+
+def _opencode_files() -> list[Path]:
+    commented = _xdg_config() / "opencode/opencode.jsonc"
+    return [commented if os.path.exists(commented) else commented.with_suffix(".json")]
+
+
+def _opencode_overriding_files() -> list[Path]:
+    folders = [_xdg_config() / "opencode", Path.home() / ".opencode", _chosen("OPENCODE_CONFIG_DIR", ".opencode")]
+    files = [folder / name for folder in folders for name in ("opencode.json", "opencode.jsonc")]
+    return [*files, _chosen("OPENCODE_CONFIG")] if os.environ.get("OPENCODE_CONFIG") else files
 
 
 _TABLE = (
     Client(
         "claude-desktop",
         "Claude Desktop",
-        lambda: _by_platform("Library/Application Support") / "Claude",
-        ("claude_desktop_config.json",),
+        lambda: [_by_platform() / "Claude/claude_desktop_config.json"],
         rejects_bom=True,
     ),
     Client(
         "claude-code",
         "Claude Code",
-        lambda: _chosen("CLAUDE_CONFIG_DIR"),
-        (".claude.json",),
+        _claude_code_files,
+        scoped_servers=(("projects", "*", "mcpServers"),),
+        blocking_settings=_claude_code_blocks,
         inherits_path=True,
         variable=_BRACED,
         locks_file=True,
     ),
-    Client("cursor", "Cursor", lambda: Path.home() / ".cursor", ("mcp.json",), variable=_BRACED),
+    Client(
+        "cursor",
+        "Cursor",
+        lambda: [Path.home() / ".cursor/mcp.json"],
+        off_switches={"disabled": True},
+        variable=_BRACED,
+    ),
     Client(
         "vscode",
         "VS Code",
-        lambda: _by_platform("Library/Application Support") / "Code/User",
-        ("mcp.json",),
+        _vscode_files,
         syntax="jsonc",
         servers_key="servers",
         entry_type="stdio",
@@ -97,18 +199,18 @@ _TABLE = (
     Client(
         "codex",
         "Codex",
-        lambda: _chosen("CODEX_HOME", ".codex"),
-        ("config.toml",),
+        lambda: [_chosen("CODEX_HOME", ".codex") / "config.toml"],
         syntax="toml",
         servers_key="mcp_servers",
+        off_switches={"enabled": False},
         inherits_path=True,
     ),
     Client(
         "gemini",
         "Gemini CLI",
-        lambda: _chosen("GEMINI_CLI_HOME") / ".gemini",
-        ("settings.json",),
+        lambda: [_chosen("GEMINI_CLI_HOME") / ".gemini/settings.json"],
         syntax="jsonc",
+        blocking_settings=_gemini_blocks,
         inherits_path=True,
         variable=rf"{_BRACED}|\$([A-Za-z_]\w*)",
         rejects_bom=True,
@@ -118,29 +220,40 @@ _TABLE = (
     Client(
         "windsurf",
         "Windsurf",
-        lambda: Path.home() / ".codeium/windsurf",
-        ("mcp_config.json",),
+        lambda: [Path.home() / ".codeium/windsurf/mcp_config.json"],
+        overriding_files=lambda: [_xdg_config() / "devin/mcp_config.json"],
+        off_switches={"disabled": True},
         variable=_BRACED,
         tool_limit=100,
     ),
     Client(
         "zed",
         "Zed",
-        lambda: _by_platform(".config") / "zed",
-        ("settings.json",),
+        lambda: [_by_platform(".config") / "zed/settings.json"],
         syntax="jsonc",
         servers_key="context_servers",
+        scoped_servers=(
+            ("*", "context_servers"),  # A platform or a release channel.
+            ("profiles", "*", "context_servers"),
+            ("profiles", "*", "settings", "context_servers"),
+        ),
+        off_switches={"enabled": False},
+        blocking_settings=_zed_blocks,
     ),
     Client(
         "opencode",
         "OpenCode",
-        lambda: _xdg_config() / "opencode",
-        ("opencode.json", "opencode.jsonc"),
+        _opencode_files,
+        overriding_files=_opencode_overriding_files,
+        legacy_files=lambda: [_xdg_config() / "opencode/config.json"],
         syntax="jsonc",
         servers_key="mcp",
+        # With an entry in both places, version 1 uses the outer one and version 2 the nested one.
+        nested_servers_key="servers",
         entry_type="local",
         env_key="environment",
         args_in_command=True,
+        off_switches={"enabled": False, "disabled": True},
         inherits_path=True,
         variable=r"\{env:(\w+)\}",
     ),

@@ -7,7 +7,8 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable
 
-from runic_mcp.clients.changes import Change, Document, UnreadableError
+from runic_mcp.clients.changes import Change, UnreadableError
+from runic_mcp.clients.table import Document
 
 _ENTRY_DEPTH = 2
 

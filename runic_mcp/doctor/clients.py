@@ -6,7 +6,10 @@ from itertools import pairwise
 
 from runic_mcp.authoring.portability import SAFE_NAME_LENGTH
 from runic_mcp.catalog import Catalog
-from runic_mcp.clients.inspection import ClientStatus, inspect_clients
+from runic_mcp.clients.entries import Entry
+from runic_mcp.clients.environment import interpreters_needed
+from runic_mcp.clients.inspection import check_client
+from runic_mcp.clients.table import CLIENTS
 from runic_mcp.findings import Finding
 from runic_mcp.registry import Registry, is_selected
 
@@ -26,21 +29,19 @@ def check_names(registry: Registry) -> Iterator[Finding]:
 
 
 def check_clients(catalog: Catalog) -> Iterator[Finding]:
-    clients = inspect_clients(catalog)
-    if not any(client.has_entry for client in clients):
+    interpreters = interpreters_needed(catalog.registry.packages)
+    statuses = {name: check_client(client, catalog.home, interpreters) for name, client in CLIENTS.items()}
+    if not any(status.entries for status in statuses.values()):
         yield Finding("warning", "clients", "none is connected. Run: runic mcp config --client NAME --write")
-    for client in clients:
-        for cause, fix in client.problems:
-            # A broken file of a client that does not use us is not our fault.
-            yield Finding("error" if client.has_entry else "warning", client.name, f"{cause.rstrip('.')}. {fix}")
-        if client.has_entry and not client.problems:
-            yield Finding("ok", client.name, f"the entry in {client.path} is sound")
-        if client.has_entry and client.tool_limit and (count := _listed_count(catalog, client)) > client.tool_limit:
+    for name, status in statuses.items():
+        yield from status.findings
+        limit = CLIENTS[name].tool_limit
+        if limit and (count := max((_listed_count(catalog, entry) for entry in status.entries), default=0)) > limit:
             fix = "Add --search or --only GLOB to the entry's args, or disable some tools."
-            yield Finding("warning", client.name, f"it takes {client.tool_limit} tools, and is given {count}. {fix}")
+            yield Finding("warning", name, f"it takes {limit} tools, and is given {count}. {fix}")
 
 
-def _listed_count(catalog: Catalog, client: ClientStatus) -> int:
-    words = [part for word in client.serve_args for part in word.split("=", 1)]
+def _listed_count(catalog: Catalog, entry: Entry) -> int:
+    words = [part for word in entry.serve_args for part in word.split("=", 1)]
     only = [value for option, value in pairwise(words) if option == "--only"]
     return 0 if "--search" in words else sum(is_selected(name, only) for name in catalog.registry.served_names())

@@ -1,7 +1,11 @@
+import json
+
 import pytest
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.clients.connecting import connect
+from runic_mcp.clients.connecting import connect, disconnect
+from runic_mcp.clients.environment import interpreters_needed
+from runic_mcp.clients.inspection import check_client
 from runic_mcp.clients.table import CLIENTS
 
 
@@ -12,14 +16,37 @@ class User:
         self.box = box
 
     def file(self, name, content=None):
+        """A client's main file."""
         path = CLIENTS[name].files()[0]
-        if content is not None:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path if content is None else self.write(path, content)
+
+    def write(self, path, content):
+        path = self.box.user / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content = json.dumps(content) if isinstance(content, dict) else content
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return path
 
     def connect(self, name):
-        return connect(CLIENTS[name], Catalog(self.box.home))
+        """What was done to the first file."""
+        first, *_ = connect(CLIENTS[name], Catalog(self.box.home))
+        return first
+
+    def disconnect(self, name):
+        first, *_ = disconnect(CLIENTS[name])
+        return first
+
+    def status(self, name):
+        return check_client(CLIENTS[name], self.box.home, self.interpreters())
+
+    def findings(self, name):
+        return [(finding.level, finding.message) for finding in self.status(name).findings]
+
+    def is_sound(self, name):
+        return {level for level, _ in self.findings(name)} == {"ok"}
+
+    def interpreters(self):
+        return interpreters_needed(Catalog(self.box.home).registry.packages)
 
     def program(self, name, script="#!/bin/sh\n", folder="programs"):
         path = self.box.root / folder / name

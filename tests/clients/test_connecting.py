@@ -6,7 +6,6 @@ import tomllib
 import pytest
 
 from runic_mcp.clients import connecting
-from runic_mcp.clients.connecting import disconnect
 from runic_mcp.clients.table import CLIENTS
 from runic_mcp.errors import RunicError
 
@@ -40,7 +39,7 @@ def test_each_client_gets_its_form_in_its_file(box, user, name):
     assert entry == forms.get(name, common)
     assert path.stat().st_mode & 0o777 == 0o600
     assert not user.connect(name).changed
-    assert disconnect(CLIENTS[name]).changed
+    assert user.disconnect(name).changed
     assert "runic" not in path.read_text()
 
 
@@ -62,7 +61,7 @@ def test_opencodes_other_file_name_is_used_when_it_exists(user):
     commented = user.file("opencode", "{}").with_suffix(".jsonc")
     assert user.connect("opencode").path.suffix == ".json"
     commented.write_text("// mine\n")
-    assert disconnect(CLIENTS["opencode"]).changed
+    assert user.disconnect("opencode").changed
     assert user.connect("opencode").path == commented
 
 
@@ -106,7 +105,7 @@ RUNIC_HOME = "%s"
     path = user.file("codex", template % ("/old", "", "/elsewhere"))
     assert "/elsewhere" in user.connect("codex").notices[-1]
     assert path.read_bytes().decode() == template % (box.runic, '"mcp",\r\n  ', box.home.root)
-    disconnect(CLIENTS["codex"])
+    user.disconnect("codex")
     assert path.read_bytes().decode() == 'model = "x"  # mine\r\n\r\n# About the next one.\r\n[tui]\r\n'
 
 
@@ -170,7 +169,7 @@ def test_a_bom_goes_only_where_it_does_harm(user, name, kept):
     path = user.connect(name).path
     path.write_bytes(codecs.BOM_UTF8 + path.read_bytes())
     assert user.connect(name).changed != kept
-    disconnect(CLIENTS[name])
+    user.disconnect(name)
     assert path.read_bytes().startswith(codecs.BOM_UTF8) == kept
 
 
@@ -210,7 +209,7 @@ def test_an_edit_that_would_change_more_is_not_saved(user, monkeypatch):
 
 
 def test_removing_nothing_creates_nothing(box, user):
-    assert not disconnect(CLIENTS["codex"]).changed
+    assert not user.disconnect("codex").changed
     assert list(box.user.iterdir()) == []
 
 
