@@ -89,7 +89,8 @@ def _print_entry(client: Client) -> None:
         click.echo(clean(render(document), keep="\n"), nl=False)
     else:
         print_json(document)
-    advice = passing_command_notice(entry.argv[0]) or f"To put it there, run: {client.write_command}"
+    first = f"quit {client.title}, then " if client.is_app else ""
+    advice = passing_command_notice(entry.argv[0]) or f"To put it there, {first}run: {client.write_command}"
     tell("\n".join([f"This belongs in {path}", advice, *notices_about(client, entry)]))
 
 
@@ -97,8 +98,8 @@ def _edit(client: Client, write: bool) -> None:
     from runic_mcp.catalog import Catalog
     from runic_mcp.clients.connecting import connect, disconnect
 
-    changed = False
-    for edit in connect(client, Catalog(Home.locate())) if write else disconnect(client):
+    home, changed = Home.locate(), False
+    for edit in connect(client, Catalog(home)) if write else disconnect(client, home):
         changed |= edit.changed
         if edit.changed:
             tell(f"{'Wrote the entry to' if write else 'Removed the entry from'} {edit.path}")
@@ -110,3 +111,5 @@ def _edit(client: Client, write: bool) -> None:
             tell(notice)
     if changed:
         tell(f"Restart {client.title} for this to take effect.")
+        if client.is_app:
+            tell("If it undoes the change, quit it first, then run this again.")

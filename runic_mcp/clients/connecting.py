@@ -9,11 +9,12 @@ from runic_mcp.clients.command import passing_command_notice, serve_command
 from runic_mcp.clients.config_file import ConfigFile, files_in_use, files_without_entry
 from runic_mcp.clients.entries import Entry, new_entry_place, with_entry, without_entries
 from runic_mcp.clients.environment import interpreters_needed
-from runic_mcp.clients.inspection import check_file
+from runic_mcp.clients.inspection import check_file, record_written_file, running_since
 from runic_mcp.clients.proposal import notices_about, proposed_entry
 from runic_mcp.clients.saving import backup_path, remove_stale_drafts, replace_if_unchanged
 from runic_mcp.clients.table import SERVER_NAME, Client, Document
 from runic_mcp.errors import RunicError
+from runic_mcp.store.home import Home
 
 _ATTEMPTS = 20
 
@@ -63,17 +64,19 @@ def connect(client: Client, catalog: Catalog) -> Iterator[Outcome]:
     for file in files:
         if file.places or file.path in lacking:
             edit = _edit(file, plan, fix_bom=True)
+            record_written_file(client, home, file.path)
             saved = ConfigFile(client, file.path) if edit.changed else file
             edit.notices.extend(finding.message for finding in check_file(saved, home, interpreters))
             yield edit
 
 
-def disconnect(client: Client) -> Iterator[Outcome]:
+def disconnect(client: Client, home: Home) -> Iterator[Outcome]:
     """Edit one file a step. Every entry goes, or one that was hidden would come into force."""
     files = [ConfigFile(client, path) for path in files_in_use(client)]
     _remove_stale_drafts(client)
     for file in [file for file in files if file.places] or files[:1]:
         yield _edit(file, lambda current: (without_entries(client, current.document), []), fix_bom=False)
+    record_written_file(client, home, None)
 
 
 def _remove_stale_drafts(client: Client) -> None:
@@ -88,6 +91,11 @@ def _edit(file: ConfigFile, plan: _Plan, fix_bom: bool) -> Outcome:
         harmful_bom = file.has_bom and client.rejects_bom
         if wanted == file.document and not (harmful_bom and fix_bom):
             return Outcome(path, False, None, notices)
+        if running_since(client) is not None:
+            raise RunicError(
+                f"{client.title} is running, and may write its old config back, so nothing was changed. "
+                "Quit it first (closing its window is not enough), then run this again."
+            )
         if harmful_bom:
             notices.append(f"Removed its byte order mark, which keeps {client.title} from reading the file.")
         if replace_if_unchanged(path, file.data, file.edited_to(wanted), client.locks_file):

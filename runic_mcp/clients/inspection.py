@@ -2,8 +2,10 @@
 
 import json
 import os
+import pwd
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +17,11 @@ from runic_mcp.clients.proposal import as_received
 from runic_mcp.clients.table import SERVER_NAME, Client, KeyPath, lookup
 from runic_mcp.errors import RunicError
 from runic_mcp.findings import Finding
+from runic_mcp.store.files import read_if_present, write_atomically
 from runic_mcp.store.home import Home
+
+# On Linux, the start of a process is counted from a boot time in whole seconds.
+_START_TIME_ERROR_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class ClientStatus:
 
 
 def check_client(client: Client, home: Home, interpreters: Interpreters) -> ClientStatus:
-    """Nothing is started and nothing is written. A client that does not use us has no findings."""
+    """Nothing is started and nothing is written."""
     try:
         files = [ConfigFile(client, path) for path in files_in_use(client)]
         entries = [entry for file in files for entry in file.entries().values() if not entry.is_remote]
@@ -38,10 +44,66 @@ def check_client(client: Client, home: Home, interpreters: Interpreters) -> Clie
         for path in files_without_entry(client, files):
             message = f"{path} has no entry, or one for some projects only. Run: {client.write_command}"
             findings.append(Finding("warning", client.name, message))
-    if entries and not findings:
+    elif (written := _written_file(client, home)) in client.all_files():
+        cause = f"The entry that was written to {written} is gone. {client.title} may have saved an older copy."
+        fix = f"Quit it, then run: {client.write_command}  (or --remove, if you took the entry out)"
+        findings.append(Finding("warning", client.name, f"{cause} {fix}"))
+    if (started := running_since(client)) is not None:
+        findings.append(_running_finding(files[0], started))
+    if entries and all(finding.level == "ok" for finding in findings):
         places = [file.describe(place) for file in files for place in file.entries()]
         findings += [Finding("ok", client.name, f"the entry in {place} is sound") for place in places]
     return ClientStatus(entries, findings)
+
+
+def running_since(client: Client) -> float | None:
+    """When this user started the client, if it is one that may undo an edit and it is running."""
+    if client.is_app is None:
+        return None
+    import psutil  # type: ignore[import-untyped, unused-ignore]
+
+    for process in psutil.process_iter():
+        # A process may end meanwhile, or be closed to us. A user may have no account entry.
+        with suppress(psutil.Error, OSError, KeyError):
+            if (
+                process.uids().real == os.getuid()
+                and (argv := process.cmdline())
+                and client.is_app(process.name(), argv)
+            ):
+                # Electron overwrites its environment, so the account's home stands in.
+                environment = process.as_dict(["environ"])["environ"] or {}
+                if Path.home().samefile(environment.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir):
+                    return float(process.create_time())
+    return None
+
+
+def record_written_file(client: Client, home: Home, path: Path | None) -> None:
+    """Lets `check_client` tell an entry that has vanished from one that was never wanted."""
+    record = _record_path(client, home)
+    with suppress(RunicError, OSError):  # The entry works without it.
+        if path is None:
+            record.unlink()
+        elif path != _written_file(client, home):
+            write_atomically(record, os.fsencode(path))
+
+
+def _written_file(client: Client, home: Home) -> Path | None:
+    with suppress(RunicError):
+        if data := read_if_present(_record_path(client, home)):
+            return Path(os.fsdecode(data))
+    return None
+
+
+def _record_path(client: Client, home: Home) -> Path:
+    return home.root / "mcp-clients" / client.name
+
+
+def _running_finding(file: ConfigFile, started: float) -> Finding:
+    client = file.client
+    if file.places and file.path.stat().st_mtime > started + _START_TIME_ERROR_SECONDS:
+        cause = f"{client.title} is running, and may undo the changes made to {file.path} since it started."
+        return Finding("warning", client.name, f"{cause} Quit it, then run: {client.write_command}")
+    return Finding("ok", client.name, f"{client.title} is running. Quit it before you change {file.path}")
 
 
 def check_file(file: ConfigFile, home: Home, interpreters: Interpreters) -> Iterator[Finding]:

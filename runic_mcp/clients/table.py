@@ -50,6 +50,8 @@ class Client:
     rejects_trailing_commas: bool = False
     locks_file: bool = False
     """Whether it holds the folder FILE.lock while it saves."""
+    is_app: Callable[[str, list[str]], bool] | None = None
+    """For a client that may undo an edit while it runs: recognises its process by name and arguments."""
     tool_limit: int | None = None
 
     def all_files(self) -> list[Path]:
@@ -103,6 +105,15 @@ def _read_json(path: Path) -> Any:
 
 def _lists_runic(servers: Any) -> bool:
     return isinstance(servers, list) and SERVER_NAME in (str(name).strip().lower() for name in servers)
+
+
+def _is_claude_desktop(name: str, argv: list[str]) -> bool:
+    """Its helper processes do not count, because they can outlive it. Claude Code is `claude`, in lower case."""
+    if any(word.startswith("--type=") or "cowork-vm-service" in word for word in argv):
+        return False
+    if name == "electron":
+        return any(re.search(r"(?i)claude.*/app\.asar$|^--class=claude", word) for word in argv)
+    return not {"Claude", "claude-desktop"}.isdisjoint([name, os.path.basename(argv[0])])
 
 
 def _claude_code_files() -> list[Path]:
@@ -168,6 +179,7 @@ _TABLE = (
         "Claude Desktop",
         lambda: [_by_platform() / "Claude/claude_desktop_config.json"],
         rejects_bom=True,
+        is_app=_is_claude_desktop,
     ),
     Client(
         "claude-code",

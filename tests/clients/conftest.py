@@ -33,7 +33,7 @@ class User:
         return first
 
     def disconnect(self, name):
-        first, *_ = disconnect(CLIENTS[name])
+        first, *_ = disconnect(CLIENTS[name], self.box.home)
         return first
 
     def status(self, name):

@@ -215,7 +215,13 @@ def test_removing_nothing_creates_nothing(box, user):
 
 def test_a_save_by_the_client_while_we_write_is_kept(user, monkeypatch):
     path = user.file("claude-code", '{"starts": 1}')
-    monkeypatch.setattr("os.fsync", lambda descriptor: path.write_text('{"starts": 2}'))
+    fsync = os.fsync
+
+    def client_saves_once(descriptor):
+        monkeypatch.setattr(os, "fsync", fsync)
+        path.write_text('{"starts": 2}')
+
+    monkeypatch.setattr(os, "fsync", client_saves_once)
     assert user.connect("claude-code").backup.read_text() == '{"starts": 2}'
     assert json.loads(path.read_text())["starts"] == 2
     assert entry_in(path)
