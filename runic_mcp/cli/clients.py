@@ -6,7 +6,7 @@ from runic_mcp.cli.output import clean, print_json, tell
 from runic_mcp.clients.command import passing_command_notice, serve_command
 from runic_mcp.clients.entries import Entry, with_entry
 from runic_mcp.clients.environment import home_variable, interpreters_needed
-from runic_mcp.clients.proposal import notices_about, proposed_entry
+from runic_mcp.clients.proposal import proposed_entry
 from runic_mcp.clients.table import CLIENTS, Client
 from runic_mcp.errors import RunicError, did_you_mean
 from runic_mcp.store.home import Home
@@ -91,7 +91,7 @@ def _print_entry(client: Client) -> None:
         print_json(document)
     first = f"quit {client.title}, then " if client.is_app else ""
     advice = passing_command_notice(entry.argv[0]) or f"To put it there, {first}run: {client.write_command}"
-    tell("\n".join([f"This belongs in {path}", advice, *notices_about(client, entry)]))
+    tell(f"This belongs in {path}\n{advice}")
 
 
 def _edit(client: Client, write: bool) -> None:

@@ -53,11 +53,10 @@ def connect(client: Client, catalog: Catalog) -> Iterator[Outcome]:
             if not present.is_remote:
                 entry = proposed_entry(client, command, home, interpreters, present, keep_home=file.is_scoped(place))
                 document = with_entry(client, document, place, entry)
-                notices += notices_about(client, entry, present)
+                notices += notices_about(entry, present)
         if file.path in lacking and not file.general_entries():
             entry = proposed_entry(client, command, home, interpreters, Entry(argv))
             document = with_entry(client, document, new_entry_place(client, document), entry)
-            notices += notices_about(client, entry)
         return document, notices
 
     _remove_stale_drafts(client)

@@ -1,5 +1,6 @@
 """Our entry in a client's parsed config: reading it, and making the config that should replace it."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,8 @@ from runic_mcp.clients.changes import UnreadableError
 from runic_mcp.clients.table import SERVER_NAME, Client, Document, KeyPath, lookup
 
 _ADDRESS_KEYS = {"url", "httpUrl", "serverUrl"}
+# Wrappers that start their command on another system, where our paths mean nothing.
+_REMOTE_WRAPPERS = {"ssh", "docker", "podman", "nerdctl", "kubectl", "limactl", "orb"}
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 
 
@@ -17,8 +20,46 @@ class Entry:
     is_remote: bool = False
 
     @property
+    def wrapper(self) -> list[str] | None:
+        """The words before runic's own command, as in `op run --`. None if that command is not among the words."""
+        start = _start_of_runic(self.argv)
+        if start is None or not _REMOTE_WRAPPERS.isdisjoint(map(os.path.basename, self.argv[:start])):
+            return None
+        return self.argv[:start]
+
+    @property
+    def command(self) -> list[str]:
+        return self.argv[len(self.wrapper or []) :]
+
+    @property
     def serve_args(self) -> list[str]:
-        return self.argv[self.argv.index("serve") + 1 :] if "serve" in self.argv else []
+        command = self.command
+        return command[command.index("serve") + 1 :] if "serve" in command else []
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What the server gets: a wrapper such as `env NAME=VALUE` wins over the entry's own variables."""
+        return self.env | dict(word.split("=", 1) for word in self.wrapper or [] if "=" in word)
+
+
+def _start_of_runic(argv: list[str]) -> int | None:
+    names = [os.path.basename(word).lower() for word in argv]
+    for end in (index for index, word in enumerate(argv) if word == "serve" and index):
+        start = end - 2 if end > 1 and argv[end - 1] == "mcp" else end - 1
+        for index, name in enumerate(names[:start]):
+            # These would fetch a package by its name, so they go with the old command.
+            if name in ("uvx", "pipx") or (name == "uv" and not {"tool", "--with"}.isdisjoint(argv[index:start])):
+                return index
+        if argv[start] == "runic_mcp":
+            return next((index for index in reversed(range(start)) if names[index].startswith("python")), None)
+        if _is_runic(argv[start]):
+            return start
+    return 0 if argv and _is_runic(argv[0]) else None
+
+
+def _is_runic(program: str) -> bool:
+    """Ours, or the Runic app's."""
+    return os.path.basename(program).lower() in ("runic", "runic-mcp", "runiccli") or "/Runic.app/" in program
 
 
 def entry_places(client: Client, document: Document) -> list[KeyPath]:

@@ -12,8 +12,8 @@ from pathlib import Path
 from runic_mcp.clients.command import INSTALL_ADVICE, is_in_cache
 from runic_mcp.clients.config_file import ConfigFile, files_in_use, files_without_entry
 from runic_mcp.clients.entries import Entry
-from runic_mcp.clients.environment import BARE_PATH, Interpreters, home_given, leads_to
-from runic_mcp.clients.proposal import as_received
+from runic_mcp.clients.environment import Interpreters, home_given, leads_to, search_path
+from runic_mcp.clients.proposal import as_received, has_custom_command
 from runic_mcp.clients.table import SERVER_NAME, Client, KeyPath, lookup
 from runic_mcp.errors import RunicError
 from runic_mcp.findings import Finding
@@ -114,7 +114,7 @@ def check_file(file: ConfigFile, home: Home, interpreters: Interpreters) -> Iter
     if comma := file.trailing_comma():
         yield Finding("error", client.name, f"{client.title} cannot read {file.path}: {comma}. Delete that comma.")
     for place, entry in file.entries().items():
-        yield from _check_entry(file, place, as_received(client, entry), home, interpreters)
+        yield from _check_entry(file, place, entry, home, interpreters)
     # A switch is the user's own choice, so it is reported and never changed.
     for place in file.places:
         for key, off in client.off_switches.items():
@@ -126,13 +126,18 @@ def check_file(file: ConfigFile, home: Home, interpreters: Interpreters) -> Iter
 
 
 def _check_entry(
-    file: ConfigFile, place: KeyPath, entry: Entry, home: Home, interpreters: Interpreters
+    file: ConfigFile, place: KeyPath, written: Entry, home: Home, interpreters: Interpreters
 ) -> Iterator[Finding]:
     client, subject = file.client, f"The entry in {file.describe(place)}"
+    entry = as_received(client, written)
     if entry.is_remote:
         yield Finding("warning", client.name, f"{subject} is a remote server, and may take our place. Rename it.")
         return
-    if fault := _command_fault(client, entry):
+    if has_custom_command(client, written):
+        cause = f"{subject} runs {written.argv[0]}, a command of your own that is neither checked nor changed."
+        fix = "Make sure that it starts this runic, or replace it with --remove, then --write."
+        yield Finding("warning", client.name, f"{cause} {fix}")
+    elif fault := _command_fault(client, entry):
         yield Finding("error", client.name, f"{subject} {fault}")
     if not leads_to(home, entry.env):
         cause = f"{subject} uses the home {home_given(entry.env)}, and this one is {home.root}."
@@ -141,7 +146,7 @@ def _check_entry(
         else:
             yield Finding("error", client.name, f"{cause} To use this one, run: {client.write_command}")
     for name, ids in interpreters.items():
-        if not shutil.which(name, path=_search_path(client, entry)):
+        if not shutil.which(name, path=search_path(client, entry.env)):
             needed = f"{name}, which {', '.join(ids)} {'need' if ids[1:] else 'needs'}"
             cause = f"{subject} gives the server a PATH without {needed}."
             fix = "Run" if shutil.which(name) else f"Install {name}, then run"
@@ -150,10 +155,12 @@ def _check_entry(
 
 def _command_fault(client: Client, entry: Entry) -> str | None:
     """What is wrong with the command, and the fix, in words that follow "The entry"."""
-    command, fix = entry.argv[0] if entry.argv else "", f"Run: {client.write_command}"
+    command, fix = entry.command[0] if entry.command else "", f"Run: {client.write_command}"
+    if (wrapper := entry.wrapper) and not shutil.which(wrapper[0], path=search_path(client, entry.env)):
+        return f"runs the wrapper {wrapper[0]}, which is not found. Give its full path, or take it out of the entry."
     if not command:
         return f"has no command. {fix}"
-    if found := shutil.which(command, path=_search_path(client, entry)):
+    if found := shutil.which(command, path=search_path(client, entry.env)):
         if is_in_cache(Path(found).resolve()):
             cause = f"runs {command}, which is in a cache that may be emptied at any time."
             return f"{cause} {INSTALL_ADVICE}, then run: {client.write_command}"
@@ -161,7 +168,3 @@ def _command_fault(client: Client, entry: Entry) -> str | None:
     if os.sep not in command:
         return f"runs {command}, which is not on the PATH that {client.title} uses. {fix}"
     return f"runs {command}, which {'is not executable' if os.path.exists(command) else 'does not exist'}. {fix}"
-
-
-def _search_path(client: Client, entry: Entry) -> str:
-    return entry.env.get("PATH", os.environ.get("PATH", BARE_PATH) if client.inherits_path else BARE_PATH)

@@ -16,7 +16,7 @@ Document = dict[str, Any]
 
 KeyPath = tuple[str, ...]
 
-_BRACED = r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}"
+_BRACED = r"\$\{(?:env:)?([^}]+?)(?::-([^}]*))?\}"
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,9 @@ class Client:
         for path in [*self.files(), *self.overriding_files(), *self.legacy_files()]:
             unique.setdefault(os.path.realpath(path), path)
         return list(unique.values())
+
+    def would_expand(self, text: str) -> bool:
+        return bool(self.variable and re.search(self.variable, text))
 
     def expand(self, text: str) -> str:
         """The text as a server started from this shell would get it."""
@@ -224,7 +227,7 @@ _TABLE = (
         syntax="jsonc",
         blocking_settings=_gemini_blocks,
         inherits_path=True,
-        variable=rf"{_BRACED}|\$([A-Za-z_]\w*)",
+        variable=rf"{_BRACED}|\$(\w+)",
         rejects_bom=True,
         rejects_trailing_commas=True,
         tool_limit=512,
@@ -267,7 +270,7 @@ _TABLE = (
         args_in_command=True,
         off_switches={"enabled": False, "disabled": True},
         inherits_path=True,
-        variable=r"\{env:(\w+)\}",
+        variable=r"\{(?:env:|(?=file:))([^}]+)\}",
     ),
 )
 CLIENTS = {client.name: client for client in _TABLE}

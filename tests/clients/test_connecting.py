@@ -125,12 +125,9 @@ def test_a_terminal_client_gets_a_path_only_for_an_interpreter(box, user, monkey
     assert entry_in(user.file("gemini"))["env"]["PATH"].endswith(f":{box.root / 'programs'}")
 
 
-@pytest.mark.parametrize("name", ["codex", "gemini"])
-def test_an_odd_home_is_written_as_text(box, user, name):
+def test_an_odd_home_is_written_as_text(box, user):
     box.home.root = box.root / 'it\'s "$mine" \\ é 🙂'
-    outcome = user.connect(name)
-    assert entry_in(outcome.path, LINUX_FILES[name][1])["env"] == {"RUNIC_HOME": str(box.home.root)}
-    assert any("as a variable" in notice for notice in outcome.notices) == (name == "gemini")
+    assert entry_in(user.connect("codex").path, "mcp_servers")["env"] == {"RUNIC_HOME": str(box.home.root)}
 
 
 def test_link_mode_and_backup(box, user):
