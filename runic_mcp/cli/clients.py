@@ -5,7 +5,7 @@ import click
 from runic_mcp.cli.output import clean, print_json, tell
 from runic_mcp.clients.command import passing_command_notice, serve_command
 from runic_mcp.clients.entries import Entry, with_entry
-from runic_mcp.clients.environment import home_variable, interpreters_needed
+from runic_mcp.clients.environment import Interpreters, home_variable
 from runic_mcp.clients.proposal import proposed_entry
 from runic_mcp.clients.table import CLIENTS, Client
 from runic_mcp.errors import RunicError, did_you_mean
@@ -67,6 +67,13 @@ def config(clients: list[Client], write: bool, remove: bool) -> None:
         raise SystemExit(1)
 
 
+def _interpreters(home: Home) -> Interpreters:
+    from runic_mcp.catalog import Catalog
+    from runic_mcp.doctor.clients import interpreters_needed
+
+    return interpreters_needed(Catalog(home))
+
+
 def _print_common_entry() -> None:
     entry = Entry(serve_command(), home_variable(Home.locate(), {}))
     # Claude Desktop's form is the one that most clients have adopted.
@@ -76,13 +83,11 @@ def _print_common_entry() -> None:
 
 
 def _print_entry(client: Client) -> None:
-    from runic_mcp.catalog import Catalog
     from runic_mcp.clients.config_file import main_entry_place
     from runic_mcp.clients.toml_editor import render
 
-    catalog = Catalog(Home.locate())
-    interpreters = interpreters_needed(catalog.registry.packages)
-    entry = proposed_entry(client, serve_command(), catalog.home, interpreters, Entry())
+    home = Home.locate()
+    entry = proposed_entry(client, serve_command(), home, _interpreters(home), Entry())
     path, place = main_entry_place(client)
     document = with_entry(client, {}, place, entry)
     if client.syntax == "toml":
@@ -95,11 +100,10 @@ def _print_entry(client: Client) -> None:
 
 
 def _edit(client: Client, write: bool) -> None:
-    from runic_mcp.catalog import Catalog
     from runic_mcp.clients.connecting import connect, disconnect
 
     home, changed = Home.locate(), False
-    for edit in connect(client, Catalog(home)) if write else disconnect(client, home):
+    for edit in connect(client, home, _interpreters(home)) if write else disconnect(client, home):
         changed |= edit.changed
         if edit.changed:
             tell(f"{'Wrote the entry to' if write else 'Removed the entry from'} {edit.path}")

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from runic_mcp.catalog import Catalog
 from runic_mcp.clients.command import passing_command_notice, serve_command
 from runic_mcp.clients.config_file import ConfigFile, files_in_use, files_without_entry
 from runic_mcp.clients.entries import Entry, new_entry_place, with_entry, without_entries
-from runic_mcp.clients.environment import interpreters_needed
+from runic_mcp.clients.environment import Interpreters
 from runic_mcp.clients.inspection import check_file, record_written_file, running_since
 from runic_mcp.clients.proposal import notices_about, proposed_entry
 from runic_mcp.clients.saving import backup_path, remove_stale_drafts, replace_if_unchanged
@@ -30,12 +29,11 @@ class Outcome:
     notices: list[str]
 
 
-def connect(client: Client, catalog: Catalog) -> Iterator[Outcome]:
+def connect(client: Client, home: Home, interpreters: Interpreters) -> Iterator[Outcome]:
     """Edit one file a step. Every entry is brought up to date, because versions differ in which of them wins."""
     command = serve_command()
     if notice := passing_command_notice(command[0]):
         raise RunicError(f"Nothing was written. {notice}")
-    home, interpreters = catalog.home, interpreters_needed(catalog.registry.packages)
     files = [ConfigFile(client, path) for path in files_in_use(client)]
     for file in files:
         if any(entry.is_remote for entry in file.general_entries()):

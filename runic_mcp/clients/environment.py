@@ -10,7 +10,6 @@ from pathlib import Path
 from runic_mcp.clients.command import is_in_cache
 from runic_mcp.clients.table import Client
 from runic_mcp.errors import RunicError
-from runic_mcp.model import Executable, Package
 from runic_mcp.store.files import make_folder
 from runic_mcp.store.home import Home, default_root
 
@@ -37,18 +36,6 @@ def leads_to(home: Home, env: Mapping[str, str]) -> bool:
 
 def home_variable(home: Home, env: Mapping[str, str]) -> dict[str, str]:
     return {} if leads_to(home, env) else {"RUNIC_HOME": str(home.root)}
-
-
-def interpreters_needed(packages: list[Package]) -> Interpreters:
-    from runic_mcp.runners.launch import interpreter_of
-
-    needed: dict[str, list[str]] = {}
-    for package in packages:
-        if package.enabled and isinstance(package.program, Executable) and "PATH" not in package.settings:
-            interpreter = interpreter_of(package.program)
-            if interpreter and os.sep not in interpreter:
-                needed.setdefault(interpreter, []).append(package.id)
-    return needed
 
 
 def path_variable(client: Client, present: str | None, interpreters: Interpreters) -> dict[str, str]:

@@ -4,9 +4,9 @@ import pytest
 
 from runic_mcp.catalog import Catalog
 from runic_mcp.clients.connecting import connect, disconnect
-from runic_mcp.clients.environment import interpreters_needed
 from runic_mcp.clients.inspection import check_client
 from runic_mcp.clients.table import CLIENTS
+from runic_mcp.doctor.clients import interpreters_needed
 
 
 class User:
@@ -29,7 +29,7 @@ class User:
 
     def connect(self, name):
         """What was done to the first file."""
-        first, *_ = connect(CLIENTS[name], Catalog(self.box.home))
+        first, *_ = connect(CLIENTS[name], self.box.home, self.interpreters())
         return first
 
     def disconnect(self, name):
@@ -46,7 +46,7 @@ class User:
         return {level for level, _ in self.findings(name)} == {"ok"}
 
     def interpreters(self):
-        return interpreters_needed(Catalog(self.box.home).registry.packages)
+        return interpreters_needed(Catalog(self.box.home))
 
     def program(self, name, script="#!/bin/sh\n", folder="programs"):
         path = self.box.root / folder / name
