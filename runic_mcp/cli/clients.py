@@ -3,10 +3,15 @@
 import click
 
 from runic_mcp.cli.output import clean, print_json, tell
-from runic_mcp.clients.command import passing_command_notice, serve_command
-from runic_mcp.clients.entries import Entry, with_entry
-from runic_mcp.clients.environment import Interpreters, home_variable
-from runic_mcp.clients.proposal import proposed_entry
+from runic_mcp.clients.entries import (
+    Entry,
+    Interpreters,
+    cache_warning,
+    home_variable,
+    proposed_entry,
+    serve_command,
+    with_entry,
+)
 from runic_mcp.clients.table import CLIENTS, Client
 from runic_mcp.errors import RunicError, did_you_mean
 from runic_mcp.store.home import Home
@@ -78,29 +83,29 @@ def _print_common_entry() -> None:
     entry = Entry(serve_command(), home_variable(Home.locate(), {}))
     # Claude Desktop's form is the one that most clients have adopted.
     print_json(with_entry(CLIENTS["claude-desktop"], {}, ("mcpServers",), entry))
-    if notice := passing_command_notice(entry.argv[0]):
+    if notice := cache_warning(entry.argv[0]):
         tell(notice)
 
 
 def _print_entry(client: Client) -> None:
-    from runic_mcp.clients.config_file import main_entry_place
-    from runic_mcp.clients.toml_editor import render
+    from runic_mcp.clients.editors import render_toml
+    from runic_mcp.clients.files import main_entry_place
 
     home = Home.locate()
     entry = proposed_entry(client, serve_command(), home, _interpreters(home), Entry())
     path, place = main_entry_place(client)
     document = with_entry(client, {}, place, entry)
     if client.syntax == "toml":
-        click.echo(clean(render(document), keep="\n"), nl=False)
+        click.echo(clean(render_toml(document), keep="\n"), nl=False)
     else:
         print_json(document)
     first = f"quit {client.title}, then " if client.is_app else ""
-    advice = passing_command_notice(entry.argv[0]) or f"To put it there, {first}run: {client.write_command}"
+    advice = cache_warning(entry.argv[0]) or f"To put it there, {first}run: {client.write_command}"
     tell(f"This belongs in {path}\n{advice}")
 
 
 def _edit(client: Client, write: bool) -> None:
-    from runic_mcp.clients.connecting import connect, disconnect
+    from runic_mcp.clients.connections import connect, disconnect
 
     home, changed = Home.locate(), False
     for edit in connect(client, home, _interpreters(home)) if write else disconnect(client, home):

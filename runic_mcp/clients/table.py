@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-SERVER_NAME = "runic"
+from runic_mcp.clients import Document
 
-Document = dict[str, Any]
-"""A parsed config file."""
+SERVER_NAME = "runic"
 
 KeyPath = tuple[str, ...]
 

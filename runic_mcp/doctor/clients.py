@@ -7,9 +7,8 @@ from itertools import pairwise
 
 from runic_mcp.authoring.portability import SAFE_NAME_LENGTH
 from runic_mcp.catalog import Catalog
-from runic_mcp.clients.entries import Entry
-from runic_mcp.clients.environment import Interpreters
-from runic_mcp.clients.inspection import check_client
+from runic_mcp.clients.connections import check_client
+from runic_mcp.clients.entries import Entry, Interpreters
 from runic_mcp.clients.table import CLIENTS
 from runic_mcp.findings import Finding
 from runic_mcp.model import Executable

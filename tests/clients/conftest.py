@@ -3,8 +3,7 @@ import json
 import pytest
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.clients.connecting import connect, disconnect
-from runic_mcp.clients.inspection import check_client
+from runic_mcp.clients.connections import check_client, connect, disconnect
 from runic_mcp.clients.table import CLIENTS
 from runic_mcp.doctor.clients import interpreters_needed
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runic_mcp.clients.command import serve_command
+from runic_mcp.clients.entries import serve_command
 from runic_mcp.errors import RunicError
 
 

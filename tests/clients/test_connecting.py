@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from runic_mcp.clients import connecting
+from runic_mcp.clients import connections
 from runic_mcp.clients.table import CLIENTS
 from runic_mcp.errors import RunicError
 
@@ -199,7 +199,7 @@ def test_a_file_that_cannot_be_understood_is_left_alone(user, name, content, mes
 
 def test_an_edit_that_would_change_more_is_not_saved(user, monkeypatch):
     path = user.file("cursor", '{"a": 1}')
-    monkeypatch.setattr("runic_mcp.clients.json_editor.apply", lambda text, change: "{}")
+    monkeypatch.setattr("runic_mcp.clients.files.patch_json", lambda text, patch: "{}")
     with pytest.raises(RunicError, match="cannot be edited safely"):
         user.connect("cursor")
     assert path.read_text() == '{"a": 1}'
@@ -249,6 +249,6 @@ def test_a_dead_clients_lock_is_ignored(user):
 
 
 def test_a_file_that_never_rests_is_given_up(user, monkeypatch):
-    monkeypatch.setattr(connecting, "replace_if_unchanged", lambda *_: False)
+    monkeypatch.setattr(connections, "replace_if_unchanged", lambda *_: False)
     with pytest.raises(RunicError, match="Quit Claude Code"):
         user.connect("claude-code")

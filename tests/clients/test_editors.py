@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runic_mcp.clients import json_editor, json_reader, toml_editor
-from runic_mcp.clients.changes import changes_between
+from runic_mcp.clients.editors import diff, parse_json, patch_json, patch_toml
 
 words = st.text(st.sampled_from("ab/*\"'\\,{}[]#$ é🙂\n\u2028"), max_size=5)
 arguments = st.lists(st.sampled_from(["mcp", "serve", "-m"]), max_size=3).map(lambda head: [*head, "--search"])
@@ -18,14 +17,14 @@ others = st.dictionaries(words, st.one_of(words, st.integers(-9, 9), st.lists(wo
 GAPS = ["", "", " ", "\n", "\n  ", " \n\t", ' /* NOTE ",} */ ', " // NOTE ,]\n"]
 
 
-def edited(editor, text, old, new):
-    for change in changes_between(old, new):
-        text = editor.apply(text, change)
+def edited(apply, text, old, new):
+    for patch in diff(old, new):
+        text = apply(text, patch)
     return text
 
 
 def read(text):
-    return json_reader.parse(text, comments=True, trailing_commas=True)
+    return parse_json(text, comments=True, trailing_commas=True)
 
 
 def untidy(value, random):
@@ -52,7 +51,7 @@ def test_json_edits_keep_every_other_value_and_comment(servers, first, second, r
     assert read(text) == without
     notes = text.count("NOTE")
     for old, new in [(without, added), (added, updated), (updated, without)]:
-        text = edited(json_editor, text, old, new)
+        text = edited(patch_json, text, old, new)
         assert read(text) == new
         assert text.count("NOTE") == notes
         assert set(re.findall("\r?\n", text)) == {newline}
@@ -63,17 +62,17 @@ def test_an_untidy_json_entry_is_updated_and_removed(servers, first, second, ran
     old = {"runic": first} | servers if random.random() < 0.5 else servers | {"runic": first}
     new = old | {"runic": first | second}
     text = untidy(old, random)
-    assert read(edited(json_editor, text, old, new)) == new
-    assert read(edited(json_editor, text, old, servers)) == servers
+    assert read(edited(patch_json, text, old, new)) == new
+    assert read(edited(patch_json, text, old, servers)) == servers
 
 
 @given(others, entries, st.sampled_from([None, 2, 4, "\t"]))
 def test_plain_json_stays_plain_and_removing_undoes_adding(servers, entry, indent):
     old, new = {"servers": servers}, {"servers": servers | {"runic": entry}}
     original = json.dumps(old, indent=indent)
-    text = edited(json_editor, original, old, new)
+    text = edited(patch_json, original, old, new)
     assert json.loads(text) == new
-    assert edited(json_editor, text, new, old) == original
+    assert edited(patch_json, text, new, old) == original
 
 
 @pytest.mark.parametrize(
@@ -87,17 +86,17 @@ def test_plain_json_stays_plain_and_removing_undoes_adding(servers, entry, inden
     ],
 )
 def test_new_json_follows_the_files_layout(before, after):
-    assert edited(json_editor, before, {}, {"r": {"a": [1]}}) == after
+    assert edited(patch_json, before, {}, {"r": {"a": [1]}}) == after
 
 
 def test_a_dropped_first_item_leaves_no_gap():
-    assert edited(json_editor, '{"r": ["a", "b"]}', {"r": ["a", "b"]}, {"r": ["b"]}) == '{"r": ["b"]}'
+    assert edited(patch_json, '{"r": ["a", "b"]}', {"r": ["a", "b"]}, {"r": ["b"]}) == '{"r": ["b"]}'
 
 
 def test_a_repeated_key_is_changed_where_it_counts_and_removed_everywhere():
     text = '{"r": 1, "b": 0, "\\u0072": 2}'
-    assert edited(json_editor, text, {"r": 2}, {"r": 3}) == text.replace("2}", "3}")
-    assert json.loads(edited(json_editor, text, {"r": 2}, {})) == {"b": 0}
+    assert edited(patch_json, text, {"r": 2}, {"r": 3}) == text.replace("2}", "3}")
+    assert json.loads(edited(patch_json, text, {"r": 2}, {})) == {"b": 0}
 
 
 TOML_LAYOUTS = [
@@ -128,7 +127,7 @@ def test_toml_edits_keep_every_other_value_and_comment(layout, first, second):
         present = old.get("s", {}).get("runic", {})
         env = present.get("env", {}) | (entry or {}).get("env", {})
         new = old | {"s": rest | ({"runic": present | entry | ({"env": env} if env else {})} if entry else {})}
-        text, old = edited(toml_editor, text, old, new), new
+        text, old = edited(patch_toml, text, old, new), new
         assert {"s": {}} | tomllib.loads(text) == new
         assert text.count("NOTE") == layout.count("NOTE")
 
@@ -137,6 +136,6 @@ def test_in_toml_removing_undoes_adding():
     original = "[s.b]\nc = 1\n\n# About t.\n[t]\nd = 1\n"
     old = tomllib.loads(original)
     new = old | {"s": old["s"] | {"runic": {"command": "x", "env": {"A": "b"}}}}
-    text = edited(toml_editor, original, old, new)
+    text = edited(patch_toml, original, old, new)
     assert text == f'{original}\n[s.runic]\ncommand = "x"\nenv = {{A = "b"}}\n'
-    assert edited(toml_editor, text, new, old) == original
+    assert edited(patch_toml, text, new, old) == original

@@ -1,27 +1,132 @@
-"""Checks the entries that clients have. Nothing is started and nothing is written."""
+"""Adds our entry to a client's files, takes it out, and checks it."""
 
 import json
 import os
 import pwd
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runic_mcp.clients.command import INSTALL_ADVICE, is_in_cache
-from runic_mcp.clients.config_file import ConfigFile, files_in_use, files_without_entry
-from runic_mcp.clients.entries import Entry
-from runic_mcp.clients.environment import Interpreters, home_given, leads_to, search_path
-from runic_mcp.clients.proposal import as_received, has_custom_command
+from runic_mcp.clients import Document
+from runic_mcp.clients.entries import (
+    INSTALL_ADVICE,
+    Entry,
+    Interpreters,
+    cache_warning,
+    expanded,
+    has_custom_command,
+    home_for,
+    is_in_cache,
+    new_entry_place,
+    proposed_entry,
+    replacement_notices,
+    search_path,
+    serve_command,
+    uses_home,
+    with_entry,
+    without_entries,
+)
+from runic_mcp.clients.files import (
+    ConfigFile,
+    backup_path,
+    files_without_entry,
+    read_files,
+    remove_stale_drafts,
+    replace_if_unchanged,
+)
 from runic_mcp.clients.table import SERVER_NAME, Client, KeyPath, lookup
 from runic_mcp.errors import RunicError
 from runic_mcp.findings import Finding
 from runic_mcp.store.files import read_if_present, write_atomically
 from runic_mcp.store.home import Home
 
+_ATTEMPTS = 20
+
+_Plan = Callable[[ConfigFile], tuple[Document, list[str]]]
+"""From the file as it is, to the config as it should be and the notices about that."""
+
 # On Linux, the start of a process is counted from a boot time in whole seconds.
 _START_TIME_ERROR_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class FileEdit:
+    path: Path
+    changed: bool
+    backup: Path | None
+    notices: list[str]
+
+
+def connect(client: Client, home: Home, interpreters: Interpreters) -> Iterator[FileEdit]:
+    """Edit one file a step. Every entry is brought up to date, because versions differ in which of them wins."""
+    command = serve_command()
+    if notice := cache_warning(command[0]):
+        raise RunicError(f"Nothing was written. {notice}")
+    files = read_files(client)
+    for file in files:
+        if any(entry.is_remote for entry in file.general_entries()):
+            raise RunicError(
+                f'{client.title} already has a remote server called "{SERVER_NAME}". '
+                f"Rename it in {file.path}, or drop it with --remove, then run this again."
+            )
+    lacking = files_without_entry(client, files)
+    # A further entry keeps to the user's arguments, such as --only.
+    argv = next((entry.argv for file in files for entry in file.general_entries()), [])
+
+    def plan(file: ConfigFile) -> tuple[Document, list[str]]:
+        document, notices = file.document, []
+        for place, present in file.entries().items():
+            if not present.is_remote:
+                entry = proposed_entry(client, command, home, interpreters, present, keep_home=file.is_scoped(place))
+                document = with_entry(client, document, place, entry)
+                notices += replacement_notices(entry, present)
+        if file.path in lacking and not file.general_entries():
+            entry = proposed_entry(client, command, home, interpreters, Entry(argv))
+            document = with_entry(client, document, new_entry_place(client, document), entry)
+        return document, notices
+
+    remove_stale_drafts(client)
+    for file in files:
+        if file.places or file.path in lacking:
+            edit = _edit(file, plan, fix_bom=True)
+            _record_written_file(client, home, file.path)
+            saved = ConfigFile(client, file.path) if edit.changed else file
+            edit.notices.extend(finding.message for finding in _check_file(saved, home, interpreters))
+            yield edit
+
+
+def disconnect(client: Client, home: Home) -> Iterator[FileEdit]:
+    """Edit one file a step. Every entry goes, or one that was hidden would come into force."""
+    files = read_files(client)
+    remove_stale_drafts(client)
+    for file in [file for file in files if file.places] or files[:1]:
+        yield _edit(file, lambda current: (without_entries(client, current.document), []), fix_bom=False)
+    _record_written_file(client, home, None)
+
+
+def _edit(file: ConfigFile, plan: _Plan, fix_bom: bool) -> FileEdit:
+    client, path = file.client, file.path
+    for _ in range(_ATTEMPTS):
+        wanted, notices = plan(file)
+        harmful_bom = file.has_bom and client.rejects_bom
+        if wanted == file.document and not (harmful_bom and fix_bom):
+            return FileEdit(path, False, None, notices)
+        if _running_since(client) is not None:
+            raise RunicError(
+                f"{client.title} is running, and may write its old config back, so nothing was changed. "
+                "Quit it first (closing its window is not enough), then run this again."
+            )
+        if harmful_bom:
+            notices.append(f"Removed its byte order mark, which keeps {client.title} from reading the file.")
+        if replace_if_unchanged(path, file.data, file.edited_to(wanted), client.locks_file):
+            return FileEdit(path, True, None if file.data is None else backup_path(path), notices)
+        file = ConfigFile(client, path)
+    raise RunicError(f"{path} keeps changing, and was left as it is. Quit {client.title}, then run this again.")
+
+
+# Checking
 
 
 @dataclass(frozen=True)
@@ -33,14 +138,14 @@ class ClientStatus:
 def check_client(client: Client, home: Home, interpreters: Interpreters) -> ClientStatus:
     """Nothing is started and nothing is written."""
     try:
-        files = [ConfigFile(client, path) for path in files_in_use(client)]
+        files = read_files(client)
         entries = [entry for file in files for entry in file.entries().values() if not entry.is_remote]
     except RunicError as error:
         # Only a warning, because the client may not use us at all.
         return ClientStatus([], [Finding("warning", client.name, str(error))])
     findings = []
     if entries:
-        findings += [finding for file in files for finding in check_file(file, home, interpreters)]
+        findings += [finding for file in files for finding in _check_file(file, home, interpreters)]
         for path in files_without_entry(client, files):
             message = f"{path} has no entry, or one for some projects only. Run: {client.write_command}"
             findings.append(Finding("warning", client.name, message))
@@ -48,7 +153,7 @@ def check_client(client: Client, home: Home, interpreters: Interpreters) -> Clie
         cause = f"The entry that was written to {written} is gone. {client.title} may have saved an older copy."
         fix = f"Quit it, then run: {client.write_command}  (or --remove, if you took the entry out)"
         findings.append(Finding("warning", client.name, f"{cause} {fix}"))
-    if (started := running_since(client)) is not None:
+    if (started := _running_since(client)) is not None:
         findings.append(_running_finding(files[0], started))
     if entries and all(finding.level == "ok" for finding in findings):
         places = [file.describe(place) for file in files for place in file.entries()]
@@ -56,7 +161,7 @@ def check_client(client: Client, home: Home, interpreters: Interpreters) -> Clie
     return ClientStatus(entries, findings)
 
 
-def running_since(client: Client) -> float | None:
+def _running_since(client: Client) -> float | None:
     """When this user started the client, if it is one that may undo an edit and it is running."""
     if client.is_app is None:
         return None
@@ -77,7 +182,7 @@ def running_since(client: Client) -> float | None:
     return None
 
 
-def record_written_file(client: Client, home: Home, path: Path | None) -> None:
+def _record_written_file(client: Client, home: Home, path: Path | None) -> None:
     """Lets `check_client` tell an entry that has vanished from one that was never wanted."""
     record = _record_path(client, home)
     with suppress(RunicError, OSError):  # The entry works without it.
@@ -106,7 +211,7 @@ def _running_finding(file: ConfigFile, started: float) -> Finding:
     return Finding("ok", client.name, f"{client.title} is running. Quit it before you change {file.path}")
 
 
-def check_file(file: ConfigFile, home: Home, interpreters: Interpreters) -> Iterator[Finding]:
+def _check_file(file: ConfigFile, home: Home, interpreters: Interpreters) -> Iterator[Finding]:
     client = file.client
     if file.has_bom and client.rejects_bom:
         cause = f"{file.path} starts with a byte order mark (BOM), so {client.title} loads none of its servers."
@@ -129,7 +234,7 @@ def _check_entry(
     file: ConfigFile, place: KeyPath, written: Entry, home: Home, interpreters: Interpreters
 ) -> Iterator[Finding]:
     client, subject = file.client, f"The entry in {file.describe(place)}"
-    entry = as_received(client, written)
+    entry = expanded(client, written)
     if entry.is_remote:
         yield Finding("warning", client.name, f"{subject} is a remote server, and may take our place. Rename it.")
         return
@@ -139,8 +244,8 @@ def _check_entry(
         yield Finding("warning", client.name, f"{cause} {fix}")
     elif fault := _command_fault(client, entry):
         yield Finding("error", client.name, f"{subject} {fault}")
-    if not leads_to(home, entry.env):
-        cause = f"{subject} uses the home {home_given(entry.env)}, and this one is {home.root}."
+    if not uses_home(home, entry.env):
+        cause = f"{subject} uses the home {home_for(entry.env)}, and this one is {home.root}."
         if file.is_scoped(place) and "RUNIC_HOME" in entry.env:
             yield Finding("warning", client.name, f"{cause} To use this one there, change its RUNIC_HOME.")
         else:
