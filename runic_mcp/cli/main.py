@@ -19,7 +19,7 @@ _SECTIONS = {
         **dict.fromkeys(("enable", "disable"), "switching"),
         **dict.fromkeys(("set", "unset"), "settings"),
     },
-    "Connect and diagnose": {"config": "clients", "doctor": "doctor", "logs": "logs"},
+    "Connect and diagnose": {"config": "config", "doctor": "doctor", "logs": "logs"},
     "Write tools": dict.fromkeys(("new", "validate", "manifest", "test"), "authoring"),
     "Get help": dict.fromkeys(("help", "completion"), "helping"),
 }
