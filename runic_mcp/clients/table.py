@@ -156,7 +156,7 @@ def _gemini_blocks(path: Path, document: Document) -> Iterator[str]:
         yield f"runic is switched off by mcp.allowed in {path}. Add it to that list."
     switches = path.with_name("mcp-server-enablement.json")
     if lookup(_read_json(switches), SERVER_NAME, "enabled") is False:
-        yield f"runic is switched off in {switches}. Run: gemini mcp enable runic"
+        yield f"runic is switched off in {switches}. To use it, set its enabled to true."
 
 
 def _zed_blocks(path: Path, document: Document) -> Iterator[str]:

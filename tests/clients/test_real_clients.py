@@ -31,7 +31,7 @@ def offline():
 
 @pytest.fixture
 def start(box, programs, offline):
-    box.env["RUNIC_HOME"] = str(box.root / 'it\'s a "home" é')
+    box.env["RUNIC_HOME"] = str(box.root / 'it\'s a "$home" é')
     box.run("add", box.folder("demo", at=box.work / "demo"))
     started = []
 
