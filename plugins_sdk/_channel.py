@@ -1,6 +1,8 @@
-"""The frames between the host and a worker, with no I/O: a fixed header, then a payload of the stated length.
+"""All that the host and the SDK share: a few names, and the frames of the channel between them. It does no I/O.
 
-Requests are marshalled, which is several times as fast as JSON. Replies are JSON or text, which cannot harm the host.
+A frame is a fixed header and a payload. Either side may send a request, and each is answered by one frame with its id.
+The host's requests are marshalled, which is several times as fast as JSON for a large argument. All that a worker
+sends is JSON or text, which cannot harm the host.
 """
 
 import marshal
@@ -8,33 +10,31 @@ import struct
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-RESULT_LIMIT_BYTES = 8 * 2**20
-FRAME_LIMIT_BYTES = 2**30
+ENTRY_POINT_GROUP = "runic_mcp"
+MANIFEST_NAME = "runic-mcp-plugin.json"
+BEFORE_CALL, AFTER_CALL = GUARD_HOOKS = "runic_before_call", "runic_after_call"
 
+_FRAME_LIMIT_BYTES = 2**31
 _MARSHAL_VERSION = 4  # Fixed, since a pack may run on another Python than the host.
 _MAGIC = b"RM"
 _HEADER = struct.Struct("!2sBQI")
 
 
 class Kind(IntEnum):
-    # From the host.
-    LOAD = 1
-    CALL = 2
-    BEFORE_CALL = 3
-    AFTER_CALL = 4
-    CANCEL = 5
-    # From the worker.
-    PROGRESS = 6
-    VALUE = 7
-    IMAGE = 8
-    TOOL_ERROR = 9
-    FAULT = 10
-    NOT_STARTED = 11
-    TEXT = 12
-    HELD_UP = 13
+    REQUEST = 1
+    """An object with a `method`."""
+    CANCEL = 2
+    NOTICE = 3
+    """News of an open request, such as its progress."""
+    VALUE = 4
+    TEXT = 5
+    """A value that is a string, which is quicker without JSON's escapes."""
+    CONTENT = 6
+    """An object with `content`, which is MCP's blocks."""
+    ERROR = 7
+    """An object with a `code` and a `message`."""
 
 
-GUARD_HOOKS = {Kind.BEFORE_CALL: "runic_before_call", Kind.AFTER_CALL: "runic_after_call"}
 _KINDS = {kind.value: kind for kind in Kind}
 
 
@@ -52,8 +52,8 @@ def encode_frame(kind: Kind, request_id: int, payload: bytes = b"") -> bytes:
     return _HEADER.pack(_MAGIC, kind, request_id, len(payload)) + payload
 
 
-def encode_request(kind: Kind, request_id: int, request: dict[str, Any]) -> bytes:
-    return encode_frame(kind, request_id, marshal.dumps(request, _MARSHAL_VERSION))
+def encode_request(request_id: int, request: dict[str, Any]) -> bytes:
+    return encode_frame(Kind.REQUEST, request_id, marshal.dumps(request, _MARSHAL_VERSION))
 
 
 def decode_request(frame: Frame) -> dict[str, Any]:
@@ -61,8 +61,15 @@ def decode_request(frame: Frame) -> dict[str, Any]:
     return request
 
 
+def encode_error(code: str, message: str, **details: Any) -> bytes:
+    import json
+
+    text = message.encode(errors="backslashreplace").decode()
+    return json.dumps({"code": code, "message": text, **details}).encode()
+
+
 class FrameDecoder:
-    def __init__(self, payload_limit: int) -> None:
+    def __init__(self, payload_limit: int = _FRAME_LIMIT_BYTES) -> None:
         self._payload_limit = payload_limit
         self._buffer = bytearray()
 
@@ -74,7 +81,7 @@ class FrameDecoder:
         while len(buffer) >= _HEADER.size:
             magic, kind, request_id, length = _HEADER.unpack_from(buffer)
             if magic != _MAGIC or kind not in _KINDS or length > self._payload_limit:
-                raise ChannelError("wrote stray bytes to its channel to the host")
+                raise ChannelError
             end = _HEADER.size + length
             if len(buffer) < end:
                 break

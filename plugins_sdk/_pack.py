@@ -6,13 +6,13 @@ from typing import Any
 import pluggy
 
 from plugins_sdk import hookspecs
-from plugins_sdk._channel import GUARD_HOOKS
+from plugins_sdk._channel import ENTRY_POINT_GROUP, GUARD_HOOKS
 from plugins_sdk._function import ToolFunction
 from plugins_sdk._results import Fault
 from plugins_sdk._settings import Settings, read_settings
 from plugins_sdk._tool import marked_tools
 
-HOOKS = ("runic_tools", "runic_settings", *GUARD_HOOKS.values())
+HOOKS = ("runic_tools", "runic_settings", *GUARD_HOOKS)
 _SIGNATURES = ", ".join(
     f"{name}({', '.join(inspect.signature(getattr(hookspecs, name)).parameters)})" for name in HOOKS
 )
@@ -20,7 +20,7 @@ _SIGNATURES = ", ".join(
 
 class Pack:
     def __init__(self, plugin: object, package_id: str) -> None:
-        manager = pluggy.PluginManager(hookspecs.PROJECT)
+        manager = pluggy.PluginManager(ENTRY_POINT_GROUP)
         manager.add_hookspecs(hookspecs)
         try:
             manager.register(plugin, package_id)
@@ -30,9 +30,7 @@ class Pack:
         implemented = {caller.name: caller.get_hookimpls()[0] for caller in manager.get_hookcallers(plugin) or ()}
         _check_hooks(plugin, implemented)
         self.guard_hooks = {
-            name: inspect.iscoroutinefunction(implemented[name].function)
-            for name in GUARD_HOOKS.values()
-            if name in implemented
+            name: inspect.iscoroutinefunction(implemented[name].function) for name in GUARD_HOOKS if name in implemented
         }
         """For each guard hook that the pack implements, whether it is async."""
         model = self.hook.runic_settings()
@@ -41,17 +39,15 @@ class Pack:
         self.tools = self._collect_tools() if "runic_tools" in implemented else {}
 
     @property
-    def async_names(self) -> list[str]:
-        """The tools and the guard hooks that are async."""
-        hooks = [name for name, is_async in self.guard_hooks.items() if is_async]
-        return hooks + [name for name, tool in self.tools.items() if tool.is_async]
+    def has_async_code(self) -> bool:
+        return any(self.guard_hooks.values()) or any(tool.is_async for tool in self.tools.values())
 
     def describe(self) -> dict[str, Any]:
         return {
             "tools": [tool.describe() for tool in self.tools.values()],
             "settings": self.settings.declared,
-            "settingsProblem": self.settings.problem,
-            "leftOut": [name for name in marked_tools(self._plugin) if name not in self.tools],
+            "settingsProblems": self.settings.problems,
+            "unregisteredTools": [name for name in marked_tools(self._plugin) if name not in self.tools],
             "guardHooks": list(self.guard_hooks),
         }
 
@@ -63,7 +59,7 @@ class Pack:
                 raise Fault(f"runic_tools returned {what}; return a list of functions")
             functions = list(functions)
         except Exception:
-            if self.settings.problem:
+            if self.settings.problems:
                 return {}  # The settings are the likely cause, and every call reports them.
             raise
         tools: dict[str, ToolFunction] = {}
@@ -74,7 +70,7 @@ class Pack:
 
 
 def _check_hooks(plugin: object, implemented: dict[str, pluggy.HookImpl]) -> None:
-    """pluggy passes over these mistakes, and a guard that is passed over guards nothing."""
+    """pluggy ignores these mistakes, and a guard that is ignored guards nothing."""
     problems = [
         f"{name} is not a hook ({_place(implementation.function)}); the hooks are {_SIGNATURES}"
         for name, implementation in implemented.items()

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
-from plugins_sdk._channel import RESULT_LIMIT_BYTES, Kind
+from plugins_sdk._channel import Kind, encode_error
 from plugins_sdk._values import Image, ToolError
 
 Reply = tuple[Kind, bytes]
@@ -37,7 +37,7 @@ def reply_with(value: object) -> Reply:
         if type(value) is str:
             kind, payload = Kind.TEXT, value.encode()
         elif isinstance(value, Image):
-            kind, payload = Kind.IMAGE, to_json(image_as_json(value))
+            kind, payload = Kind.CONTENT, to_json({"content": [image_as_json(value)]})
         else:
             kind, payload = Kind.VALUE, _ENCODER.encode(value).encode()
     except UnicodeEncodeError:
@@ -45,20 +45,19 @@ def reply_with(value: object) -> Reply:
     except (TypeError, ValueError, RecursionError, PydanticSerializationError) as error:
         reason = "it holds NaN or Infinity" if str(error).startswith("Out of range float") else error
         raise Fault(f"the result is not JSON: {reason}") from None
-    if len(payload) > RESULT_LIMIT_BYTES:
-        raise Fault(f"the result has {len(payload):,} bytes, past the limit of {RESULT_LIMIT_BYTES >> 20} MiB")
     return kind, payload
 
 
 def reply_to(error: BaseException) -> Reply:
+    return Kind.ERROR, encode_error("tool" if isinstance(error, ToolError) else "fault", failure_text(error))
+
+
+def failure_text(error: BaseException) -> str:
     """Put a failure into words. An unexpected one leaves its traceback in the log."""
     if isinstance(error, ToolError | Fault):
-        text = _message_of(error) or "The tool failed and gave no reason."
-    else:
-        log_traceback(error)
-        text = summarize(error)
-    kind = Kind.TOOL_ERROR if isinstance(error, ToolError) else Kind.FAULT
-    return kind, text[:_ERROR_CHARACTERS].encode(errors="backslashreplace")
+        return _message_of(error)[:_ERROR_CHARACTERS] or "The tool failed and gave no reason."
+    log_traceback(error)
+    return summarize(error)[:_ERROR_CHARACTERS]
 
 
 def log_traceback(error: BaseException) -> None:

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, NoReturn
 
-MANIFEST_NAME = "runic-mcp-plugin.json"
+from plugins_sdk._channel import MANIFEST_NAME, Kind
 
 
 def run() -> NoReturn:
@@ -14,7 +14,7 @@ def run() -> NoReturn:
 
     The package id, which prefixes the settings, comes from the manifest in the script's folder or above it.
     """
-    from plugins_sdk._results import reply_to
+    from plugins_sdk._results import failure_text
 
     answer = os.fdopen(os.dup(1), "wb")
     sys.stdout.flush()
@@ -22,21 +22,20 @@ def run() -> NoReturn:
     try:
         payload, status = _answer(json.loads(sys.stdin.buffer.read())), 0
     except (Exception, SystemExit) as error:
-        payload, status = json.dumps({"error": reply_to(error)[1].decode()}).encode(), 1
+        payload, status = json.dumps({"error": failure_text(error)}).encode(), 1
     with answer:
         answer.write(payload + b"\n")
     sys.exit(status)
 
 
 def _answer(request: dict[str, Any]) -> bytes:
-    from plugins_sdk._channel import Kind
     from plugins_sdk._context import Context
     from plugins_sdk._pack import Pack
     from plugins_sdk._results import Fault, as_structured, reply_with
 
     pack = Pack(sys.modules["__main__"], _package_id())
-    if pack.settings.problem:
-        raise Fault(pack.settings.problem)
+    if pack.settings.problems:
+        raise Fault("; ".join(problem.message for problem in pack.settings.problems))
     tool = pack.tools.get(request["tool"])
     if tool is None:
         raise Fault(f"There is no tool {request['tool']}. The tools are: {', '.join(pack.tools)}.")
@@ -46,7 +45,8 @@ def _answer(request: dict[str, Any]) -> bytes:
 
         value = asyncio.run(value)
     kind, payload = reply_with(tool.finish(value))
-    plain = payload.decode() if kind is Kind.TEXT else json.loads(payload)
+    plain: Any = payload.decode() if kind is Kind.TEXT else json.loads(payload)
+    plain = plain["content"][0] if kind is Kind.CONTENT else plain
     return reply_with(as_structured(plain, tool.describe().get("wrapsResult", False)))[1]
 
 

@@ -5,19 +5,30 @@ import os
 import typing
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
 from plugins_sdk._results import Fault
 
+# Where a type alias, a NewType and a TypeVar keep the type that they stand for.
+_ALIASED = ("__value__", "__supertype__", "__bound__")
+
+
+class SettingProblem(NamedTuple):
+    code: str
+    """`missing` or `wrong`, or `conflict` for one of the model as a whole."""
+    message: str
+    path: tuple[str, ...] = ()
+    """The setting's name."""
+
 
 @dataclass(frozen=True)
 class Settings:
     values: Any = None
-    """An instance of the model. While there is a `problem`, a setting with no usable value is None."""
+    """An instance of the model. While there are `problems`, a setting with no usable value is None."""
     declared: list[dict[str, Any]] = field(default_factory=list)
-    problem: str | None = None
+    problems: tuple[SettingProblem, ...] = ()
 
 
 def read_settings(model: Any, package_id: str) -> Settings:
@@ -27,13 +38,16 @@ def read_settings(model: Any, package_id: str) -> Settings:
         raise Fault(f"runic_settings returned {type(model).__name__}; return the pydantic model class itself")
     fields = model.model_fields
     variables = {name: f"{package_id}_{name}".upper().replace("-", "_") for name in fields}
+    secret = {name for name, info in fields.items() if _holds_a_secret(info.annotation)}
     declared = [
         {
             "name": variables[name],
             "description": info.description or "",
             "required": info.is_required(),
-            "secret": _is_secret(info.annotation),
-            "default": None if info.is_required() or info.default_factory else _as_typed(info.default),
+            "secret": name in secret,
+            "default": None
+            if info.is_required() or info.default_factory or name in secret
+            else _as_typed(info.default),
         }
         for name, info in fields.items()
     ]
@@ -49,14 +63,17 @@ def read_settings(model: Any, package_id: str) -> Settings:
     # The tools are still listed, so that a call can say what to set.
     usable = {name: _converted(fields[name].annotation, value) for name, value in given.items() if name not in problems}
     unusable = {name: None for name in problems if name in fields and fields[name].is_required()}
-    advice = [
-        f"the setting {variables[name]} is {f'wrong ({message})' if name in given else 'missing'}. "
-        f"Set it with: runic mcp set {package_id} {variables[name]}"
-        if name in variables
-        else f"its settings do not fit together ({message})"
-        for name, message in zip(problems, map("; ".join, problems.values()), strict=True)
-    ]
-    return Settings(model.model_construct(**usable, **unusable), declared, "; ".join(advice))
+
+    def explain(name: str, messages: list[str]) -> SettingProblem:
+        if name not in variables:
+            return SettingProblem("conflict", f"its settings do not fit together ({'; '.join(messages)})")
+        code, variable = "wrong" if name in given else "missing", variables[name]
+        verdict = f"wrong ({'; '.join(messages)})" if name in given else "missing"
+        advice = f"Set it with: runic mcp set {package_id} {variable}"
+        return SettingProblem(code, f"the setting {variable} is {verdict}. {advice}", (variable,))
+
+    explained = tuple(explain(name, messages) for name, messages in problems.items())
+    return Settings(model.model_construct(**usable, **unusable), declared, explained)
 
 
 def _as_typed(default: object) -> str | None:
@@ -86,10 +103,28 @@ def _decode(annotation: Any, text: str) -> Any:
     return text
 
 
-def _is_secret(annotation: Any) -> bool:
+def _holds_a_secret(annotation: Any) -> bool:
+    """Whether one of pydantic's secret types is anywhere inside the type."""
     from pydantic import Secret, SecretBytes, SecretStr
 
-    origin = typing.get_origin(annotation) or annotation
-    if isinstance(origin, type) and issubclass(origin, SecretStr | SecretBytes | Secret):
-        return True
-    return any(_is_secret(argument) for argument in typing.get_args(annotation))
+    def is_secret(kind: Any) -> bool:
+        origin = typing.get_origin(kind) or kind
+        return isinstance(origin, type) and issubclass(origin, SecretStr | SecretBytes | Secret)
+
+    parts, seen = [annotation], set()
+    for part in parts:
+        if is_secret(part):
+            return True
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        origin = typing.get_origin(part) or part
+        parts += [*typing.get_args(part), *filter(None, (getattr(origin, name, None) for name in _ALIASED))]
+        if hasattr(origin, "model_fields"):
+            parts += [info.annotation for info in origin.model_fields.values()]
+        elif isinstance(origin, type):  # A dataclass, a TypedDict or a NamedTuple.
+            try:
+                parts += typing.get_type_hints(origin).values()
+            except NameError:
+                return True  # What it holds cannot be told.
+    return False

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from plugins_sdk._channel import ENTRY_POINT_GROUP
 from plugins_sdk._values import Call
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-PROJECT = "runic_mcp"
-hookspec = pluggy.HookspecMarker(PROJECT)
-hookimpl = pluggy.HookimplMarker(PROJECT)
+hookspec = pluggy.HookspecMarker(ENTRY_POINT_GROUP)
+hookimpl = pluggy.HookimplMarker(ENTRY_POINT_GROUP)
 
 
 @hookspec(firstresult=True)

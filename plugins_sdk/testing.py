@@ -14,8 +14,8 @@ from typing import Any, Self
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
+from plugins_sdk._channel import MANIFEST_NAME
 from plugins_sdk._results import image_from_json
-from plugins_sdk._run import MANIFEST_NAME
 from plugins_sdk._values import ToolError
 
 __all__ = ["ScratchHost"]

@@ -1,6 +1,10 @@
-"""Failures that the user reads. Each message names the cause and the fix."""
+"""What can go wrong, as exceptions and as values. Each message names the cause and the fix."""
 
 from collections.abc import Collection, Iterable
+from typing import Literal, NamedTuple
+
+Outcome = Literal["failed", "error", "refused", "timeout", "denied", "blocked"]
+"""Why a request gave no result, as the log records it. An `error` is one that the package itself reported."""
 
 
 class RunicError(Exception):
@@ -8,11 +12,33 @@ class RunicError(Exception):
 
 
 class CallError(RunicError):
-    """A call that gave no result. `outcome` is the one word that the log records."""
+    """A request that gave no result."""
 
-    def __init__(self, message: str, outcome: str = "failed") -> None:
+    def __init__(self, message: str, outcome: Outcome = "failed") -> None:
         super().__init__(message)
-        self.outcome = outcome
+        self.outcome: Outcome = outcome
+
+
+class Problem(NamedTuple):
+    """Something that is wrong with a package or a file. Code looks at `code` and `path`, and never at `message`."""
+
+    code: str
+    message: str
+    path: tuple[str | int, ...] = ()
+    """The keys that lead to it in its document, or the name of a setting."""
+
+
+class Finding(NamedTuple):
+    """One line of what `validate` or `doctor` reports."""
+
+    level: Literal["ok", "warning", "error"]
+    subject: str
+    """A file, a package or a client."""
+    message: str
+
+
+def joined(problems: Iterable[Problem]) -> str:
+    return "; ".join(problem.message for problem in problems)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

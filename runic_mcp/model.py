@@ -1,27 +1,25 @@
-"""The few values that every source produces and every other part works with."""
+"""The values that all parts of the host share. None of them knows which kinds of package there are."""
 
 import hashlib
 import json
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
-import plugins_sdk
+from runic_mcp.errors import Problem
 from runic_mcp.schemas import Schema
-from runic_mcp.stamps import Stamps, stamp
 
-CALL_TIMEOUT_SECONDS = 30.0
-LOAD_TIMEOUT_SECONDS = 15.0
-EXECUTABLE_OUTPUT_BYTES = 64 * 2**10
 REQUEST_LIMIT_BYTES = 16 * 2**20
-BUILTIN_ID = "runic"
+DEFAULT_LIMITS: Mapping[str, float] = {"timeout_seconds": 30, "queue_timeout_seconds": 30, "max_concurrent_calls": 16}
 
-_SDK = stamp(plugins_sdk.__file__)  # Another SDK may describe the same code differently.
+Json = dict[str, Any]
+Stamp = tuple[int, int, int, int] | None
+"""A file's metadata, which changes when its content does. None stands for a missing file."""
+Stamps = dict[str, Stamp]
 
-Source = Literal["built-in", "mcpservers", "registered", "pip"]
-OnProgress = Callable[[float, float | None, str | None], None]
+
+# What a package offers.
 
 
 @dataclass(frozen=True)
@@ -31,10 +29,10 @@ class Tool:
     input_schema: Schema
     output_schema: Schema | None = None
     title: str | None = None
-    annotations: dict[str, Any] | None = None
+    annotations: Json | None = None
     timeout_seconds: float | None = None
-    wraps_result: bool = False
-    """Whether the output schema describes `{"result": value}` and not the value."""
+    wraps: Literal["never", "non-objects", "always"] = "never"
+    """Which of its values are sent as the structured content `{"result": value}`."""
 
 
 @dataclass(frozen=True)
@@ -47,139 +45,234 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Description:
-    """What a package offers, from its manifest or from its code."""
-
+class Offer:
     tools: Mapping[str, Tool] = field(default_factory=dict)
     settings: tuple[Setting, ...] = ()
-    settings_problem: str | None = None
+    settings_problems: tuple[Problem, ...] = ()
     guard_hooks: tuple[str, ...] = ()
-    left_out: tuple[str, ...] = ()
+    unregistered_tools: tuple[str, ...] = ()
     """Functions that have `@tool`, but that `runic_tools` does not return."""
 
 
-@dataclass(frozen=True)
-class Builtin:
-    handlers: Mapping[str, Callable[..., dict[str, Any]]]
+# What a source found.
+
+
+class Program:
+    """How a package is run. Each kind of package has a subclass, which only its source and its backend look into."""
+
+    backend: ClassVar[str]
+    """The name of the module that runs it. It is imported on first use, which keeps `list` quick."""
+    is_resident: ClassVar[bool] = False
+    """Whether a process stays between requests. Such a package is described by that process."""
+    idle_seconds: ClassVar[float | None] = None
+    """How long that process may go without a request, if it may be stopped for being idle."""
+
+    def default_limits(self) -> Mapping[str, float]:
+        """The limits that apply to this kind, by their names in `mcp-host.toml`."""
+        return DEFAULT_LIMITS
+
+    def fingerprint(self) -> Any:
+        """A JSON value that changes when the same files would run differently."""
+        return None
+
+    def dependencies(self) -> Stamps:
+        """Files whose change could let a package start that has failed to."""
+        return {}
+
+    def commands(self) -> tuple[str, ...]:
+        """The programs that it needs to find on PATH."""
+        return ()
 
 
 @dataclass(frozen=True)
-class Executable:
-    path: str
-    folder: str
+class Found:
+    """A package as its source sees it, without running it. It has either a program or problems."""
+
+    source: str
+    location: str
+    """Where it is, as `list` shows it."""
+    origin: str
+    """What consent is bound to, together with the id: a folder's resolved path, or KIND:NAME."""
+    id: str | None = None
+    name: str = ""
+    version: str = ""
+    program: Program | None = None
+    problems: tuple[Problem, ...] = ()
+    offer: Offer = Offer()
+    """What its manifest declares."""
+    timeout_seconds: float | None = None
+    system_environment: bool = False
+    files: Stamps = field(default_factory=dict)
+    """A change to one of these makes it another revision of the package."""
+    watched_paths: Stamps = field(default_factory=dict)
+    """A change to one of these calls for a new scan, which may find the package the same."""
 
 
-@dataclass(frozen=True)
-class PythonCode:
-    target: str
-    """An entry point's `module:attribute`, or the absolute path of a file."""
-    python: str
-    import_path: tuple[str, ...] = ()
-    folder: str | None = None
-    """The working directory, if not the host's."""
+# What the user chose.
 
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user chose for one package. The names are the keys in `mcp-host.toml`."""
-
     enabled: bool = False
     guard: bool = False
     pass_env: tuple[str, ...] = ()
     hidden_tools: tuple[str, ...] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
-    timeout_seconds: float | None = None
-    load_timeout_seconds: float = LOAD_TIMEOUT_SECONDS
-    max_output_bytes: int = EXECUTABLE_OUTPUT_BYTES
+    limits: Mapping[str, float] = field(default_factory=dict)
+    reloads: int = 0
+    """How often the user has asked for a fresh start, by `reload` or by `disable`."""
+
+
+# The state that follows from the two.
+
+
+class Invalid(NamedTuple):
+    """Its files are wrong, so it cannot be enabled or run."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Disabled:
+    """The user has not consented to it, so none of its code runs."""
+
+
+@dataclass(frozen=True)
+class Undescribed:
+    """It is enabled, and has to be started to learn what it offers."""
+
+
+class Broken(NamedTuple):
+    """It is enabled, but its present code has never started."""
+
+    reason: str
+
+
+class Ready(NamedTuple):
+    """It is listed. A failure to start it is then only that request's error."""
+
+    offer: Offer
+    is_provisional: bool = False
+    """Whether the offer is that of the same code under earlier settings, because it has not started since."""
+
+
+State = Invalid | Disabled | Undescribed | Broken | Ready
 
 
 @dataclass(frozen=True)
 class Package:
     id: str
-    source: Source
-    location: str
-    """A folder's resolved path, or a distribution's normalized name."""
-    name: str = ""
-    version: str = ""
-    program: Builtin | Executable | PythonCode | None = None
-    description: Description = field(default_factory=Description)
-    timeout_seconds: float | None = None
-    system_environment: bool = False
-    files: Stamps = field(default_factory=dict)
-    """A change to one of these makes it another revision of the package."""
-    surroundings: Stamps = field(default_factory=dict)
-    """A change to one of these calls for a new look, which may find the package the same."""
-    problem: str | None = None
-    """Why it cannot be used."""
-
-    # Filled in by the registry.
-    enabled: bool = False
-    choices: Choices = field(default_factory=Choices)
-    settings: Mapping[str, str] = field(default_factory=dict)
-    awaits_description: bool = False
+    found: Found
+    choices: Choices
+    settings: Mapping[str, str]
+    """The stored settings, and the variables that are granted to it."""
+    state: State
 
     @property
     def origin(self) -> str:
-        return f"pip:{self.location}" if self.source == "pip" else self.location
+        return self.found.origin
 
     @property
-    def is_folder(self) -> bool:
-        return self.source in ("mcpservers", "registered")
+    def program(self) -> Program:
+        assert self.found.program is not None, "an invalid package has no program"
+        return self.found.program
 
     @property
-    def tools(self) -> Mapping[str, Tool]:
-        return self.description.tools
+    def problem(self) -> str | None:
+        return self.state.reason if isinstance(self.state, Invalid | Broken) else None
+
+    @cached_property
+    def offer(self) -> Offer:
+        if isinstance(self.state, Ready):
+            return self.state.offer
+        return self.found.offer if isinstance(self.state, Disabled) else Offer(settings=self.found.offer.settings)
+
+    @cached_property
+    def limits(self) -> Mapping[str, float]:
+        defaults = self.found.program.default_limits() if self.found.program else DEFAULT_LIMITS
+        declared = {"timeout_seconds": self.found.timeout_seconds} if self.found.timeout_seconds else {}
+        return {name: self.choices.limits.get(name) or declared.get(name) or defaults[name] for name in defaults}
+
+    @cached_property
+    def code_revision(self) -> str:
+        found = self.found
+        return _digest(
+            [self.id, found.origin, found.version, found.program and found.program.fingerprint(), found.files]
+        )
 
     @cached_property
     def revision(self) -> str:
-        """Differs whenever the package's process could behave differently."""
-        launch = [self.program.target, self.program.python, _SDK] if isinstance(self.program, PythonCode) else None
-        facts = [
-            self.id,
-            self.origin,
-            self.version,
-            launch,
-            self.files,
-            self.settings,
-            self.choices.load_timeout_seconds,
-        ]
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
-
-    def prefixed(self, tool: Tool) -> str:
-        return f"{self.id}_{tool.name}"
+        """Differs whenever the package's process has to be started afresh."""
+        return f"{self.code_revision}.{_digest([self.settings, self.choices.reloads])}"
 
     def time_limit(self, tool: Tool | None = None) -> float:
-        declared = (tool and tool.timeout_seconds) or self.timeout_seconds
-        return self.choices.timeout_seconds or declared or CALL_TIMEOUT_SECONDS
-
-    def ungranted_notice(self) -> str | None:
-        """Says which of its settings are in the host's environment, but are kept from it."""
-        declared = (setting.name for setting in self.description.settings)
-        names = [name for name in declared if os.environ.get(name, "") not in ("", self.settings.get(name))]
-        if not names:
-            return None
-        return (
-            f"Set in the host's environment but not passed to {self.id}: {', '.join(names)}. "
-            f"To pass {'them' if names[1:] else 'it'} on, run: "
-            f"runic mcp enable {self.id} {' '.join(f'--pass-env {name}' for name in names)}"
-        )
+        declared = tool and tool.timeout_seconds
+        return self.choices.limits.get("timeout_seconds") or declared or self.limits["timeout_seconds"]
 
 
-@dataclass(frozen=True)
-class Result:
-    value: Any
-    """The JSON value that the tool gave, or the content block of its picture."""
-    text: str
-    structured: dict[str, Any] | None = None
-    is_image: bool = False
-
-    def as_mcp(self) -> dict[str, Any]:
-        content = [self.value if self.is_image else {"type": "text", "text": self.text}]
-        if self.structured is None:
-            return {"content": content, "isError": False}
-        return {"content": content, "structuredContent": self.structured, "isError": False}
+def _digest(facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def error_as_mcp(message: str) -> dict[str, Any]:
+# What passes between a client and a package.
+
+
+class Request(NamedTuple):
+    method: str
+    """One of MCP's methods, such as `tools/call`, or the name of a guard's hook."""
+    name: str
+    """The served name on the way to the host, and the package's own name from there on."""
+    arguments: Json
+    meta: Json | None = None
+
+
+class Result(NamedTuple):
+    content: list[Json]
+    """MCP's content blocks."""
+    structured: Any = None
+    meta: Json | None = None
+    is_value: bool = False
+    """Whether the content is one block of text that only spells out `value`."""
+    value: Any = None
+
+    @classmethod
+    def of_value(cls, value: Any, tool: Tool | None = None, text: str | None = None) -> "Result":
+        """The result of a tool that returns a JSON value. `text` spells it out, where that is at hand."""
+        wraps = tool.wraps if tool else "never"
+        if isinstance(value, str) and wraps != "never":
+            text = value
+        elif text is None:
+            text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        structured: Json | None
+        if isinstance(value, dict) and wraps != "always":
+            structured = value
+        else:
+            structured = None if wraps == "never" else {"result": value}
+        return cls([text_block(text)], structured, None, True, value)
+
+    def as_mcp(self) -> Json:
+        result: Json = {"content": self.content, "isError": False}
+        if self.structured is not None:
+            result["structuredContent"] = self.structured
+        if self.meta:
+            result["_meta"] = self.meta
+        return result
+
+
+class Caller:
+    """Whoever waits for a request's result. This one ignores all that it is told."""
+
+    def progress(self, done: float, total: float | None, message: str | None) -> None:
+        return
+
+    def delayed(self, seconds: float) -> None:
+        """The request could not run for this long, through no fault of its own."""
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def error_as_mcp(message: str) -> Json:
     text = message.encode(errors="backslashreplace").decode()  # A path need not be valid text.
-    return {"content": [{"type": "text", "text": text}], "isError": True}
+    return {"content": [text_block(text)], "isError": True}

@@ -3,7 +3,6 @@
 import inspect
 import re
 import subprocess
-from dataclasses import fields
 from pathlib import Path
 
 import click
@@ -12,8 +11,8 @@ import pytest
 import plugins_sdk
 from plugins_sdk import hookspecs, testing
 from runic_mcp.cli.main import mcp
-from runic_mcp.model import Choices
-from runic_mcp.store.config import Config
+from runic_mcp.store.config import CHOICE_RULES
+from runic_mcp.store.consent import Consent
 from tests.support.sandbox import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
@@ -84,8 +83,8 @@ def test_the_example_config_is_valid_and_complete(box):
     ]
     box.home.root.mkdir()
     box.home.config.write_text(text)
-    assert Config.read(box.home).all_choices()["sqlite", "pip:runic-sqlite"].timeout_seconds == 120
-    assert [field.name for field in fields(Choices) if f"\n{field.name} = " not in text] == []
+    assert Consent(box.home).stored["sqlite", "pip:runic-sqlite"].limits["timeout_seconds"] == 120
+    assert [key for key in CHOICE_RULES if f"\n{key} = " not in text] == []
 
 
 def test_links_between_pages_lead_somewhere():

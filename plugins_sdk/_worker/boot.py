@@ -1,4 +1,4 @@
-"""A worker's first code: `python -P boot.py [IMPORT_PATH]... REPLIES_FD PLAIN_FD ASYNC_FD SIDE_FD`.
+"""A worker's first code: `python -P boot.py [IMPORT_PATH]... READ_FD WRITE_FD`.
 
 It imports the SDK from beside this file, so a pack in an environment of its own runs on the host's SDK.
 """
@@ -19,14 +19,13 @@ def import_host_sdk() -> None:
 
 
 if __name__ == "__main__":
-    import_path, descriptors = sys.argv[1:-4], sys.argv[-4:]
+    import_path, descriptors = sys.argv[1:-2], sys.argv[-2:]
     del sys.argv[1:]
     sys.path[:0] = [entry for entry in import_path if entry not in sys.path]
     gc.disable()  # Imports make no garbage worth the search. The worker turns it on again before the pack's own code.
     import_host_sdk()
-    from plugins_sdk._worker.link import Link
     from plugins_sdk._worker.serve import serve
 
-    serve(Link(*map(int, descriptors)))
+    serve(*map(int, descriptors))
 elif __name__ == "__mp_main__":  # A child that the pack started with multiprocessing.
     import_host_sdk()

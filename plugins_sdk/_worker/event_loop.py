@@ -9,14 +9,12 @@ import asyncio
 import signal
 import threading
 import time
-from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType
 
-from plugins_sdk._channel import Frame, Kind
-from plugins_sdk._results import reply_to
-from plugins_sdk._worker.job import Job
-from plugins_sdk._worker.link import Lane
+from plugins_sdk._results import Fault, reply_to
+from plugins_sdk._worker.jobs import NOT_STARTED, Job
+from plugins_sdk._worker.threads import start_thread
 
 _TICK_SECONDS = 0.2
 _BLOCKED_SECONDS = 2.0
@@ -34,28 +32,20 @@ class EventLoop:
 
     def submit(self, job: Job) -> None:
         self._waiting_since[job] = time.monotonic()
-        if threading.current_thread() is threading.main_thread():
-            self._schedule(job)
-        else:
-            self._loop.call_soon_threadsafe(self._schedule, job)
+        self._loop.call_soon_threadsafe(self._schedule, job)
         if not self._needs_watching.is_set():
             self._needs_watching.set()
 
     def cancel(self, job: Job) -> None:
-        self._hand_back(job)
+        if self._waiting_since.pop(job, None) is not None:
+            job.answer(reply_to(Fault("cancelled")))
         self._loop.call_soon_threadsafe(lambda: job in self._tasks and self._tasks[job].cancel())
         self._needs_watching.set()
 
-    def run_on_main_thread(self, lane: Lane, on_frames: Callable[[list[Frame]], None]) -> None:
-        def read() -> None:
-            on_frames(lane.read())
-            if lane.has_ended:
-                self._loop.remove_reader(lane.descriptor)
-
-        self._loop.add_reader(lane.descriptor, read)
+    def run_on_main_thread(self) -> None:
         asyncio.set_event_loop(self._loop)
         signal.signal(signal.SIGUSR2, self._interrupt)
-        threading.Thread(target=self._watch, daemon=True).start()
+        start_thread(self._watch)
         self._loop.run_forever()
 
     def stop(self) -> None:
@@ -79,12 +69,12 @@ class EventLoop:
             reply = job.conclude(value)
         except BaseException as error:
             stopped = job.context.cancelled and isinstance(error, asyncio.CancelledError)
-            reply = (Kind.FAULT, b"cancelled") if stopped else reply_to(error)
+            reply = reply_to(Fault("cancelled") if stopped else error)
         job.answer(reply)
 
     def _hand_back(self, job: Job) -> None:
         if self._waiting_since.pop(job, None) is not None:
-            job.answer((Kind.NOT_STARTED, b""))
+            job.answer(NOT_STARTED)
 
     def _watch(self) -> None:
         while self._needs_watching.wait():
@@ -99,7 +89,7 @@ class EventLoop:
             if not turned.is_set():
                 self._credit_the_blocked(tasks, time.monotonic() - started)
             overdue = any(job.context.cancelled for job in tasks)
-            if overdue:
+            if overdue and not turned.is_set():
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
             if overdue or self._waiting_since or len(tasks) > 1:
                 self._needs_watching.set()
@@ -110,9 +100,10 @@ class EventLoop:
         if any(task is running and not job.context.cancelled for job, task in tasks.items()):
             for job, task in tasks.items():
                 if task is not running:
-                    job.report_delay(seconds)
+                    job.notify(delayed=seconds)
 
     def _interrupt(self, signal_number: int, frame: FrameType | None) -> None:
         job = _running_job.get()
         if job and job.context.cancelled and asyncio.current_task(self._loop):
+            job.was_interrupted = True
             raise asyncio.CancelledError

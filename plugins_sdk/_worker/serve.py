@@ -1,46 +1,130 @@
-"""Loads one pack and serves its calls, several at once, until the host closes the channel."""
+"""Loads one pack and answers the host's requests, several at once, until the host closes the channel.
+
+One thread reads the channel and runs none of the pack's code, so a cancellation is always heard. A plain call that
+comes alone runs on the main thread, as in a script, unless the pack has async code, whose event loop needs that thread.
+"""
 
 import faulthandler
 import gc
+import os
 import threading
+import time
+import traceback
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-from plugins_sdk._channel import Frame, decode_request
+from plugins_sdk._channel import GUARD_HOOKS, Frame, FrameDecoder, Kind, decode_request, encode_error
 from plugins_sdk._pack import Pack
-from plugins_sdk._results import Fault, reply_to, reply_with
-from plugins_sdk._worker.dispatcher import Dispatcher
-from plugins_sdk._worker.link import Link
+from plugins_sdk._results import Fault, Reply, reply_to, reply_with
+from plugins_sdk._worker.jobs import NOT_STARTED, DescribeJob, GuardJob, Job, Sender, ToolJob
 from plugins_sdk._worker.loading import explain_failure, load_pack, main_thread_place
+from plugins_sdk._worker.threads import Threads, busy_threads, start_thread
+
+if TYPE_CHECKING:
+    from plugins_sdk._worker.event_loop import EventLoop
+
+_JOBS: dict[str, type[Job]] = {"tools/call": ToolJob, "describe": DescribeJob, **dict.fromkeys(GUARD_HOOKS, GuardJob)}
 
 
-def serve(link: Link) -> None:
+def serve(reading: int, writing: int) -> None:
     faulthandler.enable()
-    request = next(iter(link.plain_lane), None)
-    if request and (pack := _load(request, link)):
-        Dispatcher(pack, link).run()
+    for descriptor in (reading, writing):
+        os.set_inheritable(descriptor, False)
+    frames, sender = _frames(reading), Sender(writing)
+    first = next(frames, None)
+    if first and (pack := _load(first, sender)):
+        _Worker(pack, sender).run(frames)
 
 
-def _load(frame: Frame, link: Link) -> Pack | None:
+def _frames(descriptor: int) -> Iterator[Frame]:
+    decoder = FrameDecoder()
+    while data := os.read(descriptor, 2**16):
+        yield from decoder.feed(data)
+
+
+def _load(frame: Frame, sender: Sender) -> Pack | None:
     request = decode_request(frame)
 
-    def fail(reason: str) -> None:
-        kind, text = reply_to(Fault(reason))
-        link.send(kind, frame.request_id, text)
+    def report_timeout() -> None:
+        reason = f"TimeoutError: still loading at the limit of {request['limit']:g} s{main_thread_place()}"
+        sender.send(Kind.ERROR, frame.request_id, encode_error("timeout", reason))
 
-    limit = request["timeoutSeconds"]
-    timer = threading.Timer(
-        limit, lambda: fail(f"TimeoutError: still loading at the limit of {limit:g} s{main_thread_place()}")
-    )
+    timer = threading.Timer(request["limit"], report_timeout)
     timer.daemon = True
     timer.start()
     gc.freeze()
     gc.enable()
     try:
         pack = load_pack(request)
-        kind, payload = reply_with(pack.describe() if request["describe"] else pack.async_names)
     except BaseException as error:
-        fail(explain_failure(error))
+        kind, payload = reply_to(Fault(explain_failure(error)))
+        sender.send(kind, frame.request_id, payload)
         return None
     finally:
         timer.cancel()
-    link.send(kind, frame.request_id, payload)
+    sender.send(Kind.VALUE, frame.request_id, b"null")
     return pack
+
+
+class _Worker:
+    def __init__(self, pack: Pack, sender: Sender) -> None:
+        self._pack = pack
+        self._sender = sender
+        self._jobs: dict[int, Job] = {}
+        self._threads = Threads()
+        self._loop: EventLoop | None = None
+        if pack.has_async_code:
+            from plugins_sdk._worker import event_loop
+
+            self._loop = event_loop.EventLoop()
+
+    def run(self, frames: Iterator[Frame]) -> None:
+        start_thread(lambda: self._read(frames))
+        if self._loop:
+            start_thread(self._threads.run_first)
+            self._loop.run_on_main_thread()
+        else:
+            self._threads.run_first()
+
+    def _read(self, frames: Iterator[Frame]) -> None:
+        try:
+            for frame in frames:
+                if frame.kind is Kind.CANCEL:
+                    self._cancel(frame.request_id)
+                else:
+                    self._start(frame.request_id, decode_request(frame))
+        except BaseException:
+            # A worker that cannot hear the host has to end, or its calls would wait out their limits.
+            traceback.print_exc()
+            os._exit(1)
+        while self._jobs:  # Cancelled calls may tidy up. The host kills a worker that takes too long.
+            time.sleep(0.01)
+        (self._loop or self._threads).stop()
+
+    def _start(self, request_id: int, request: dict[str, Any]) -> None:
+        if request["method"] == "threads":
+            kind, payload = reply_with(list(busy_threads()))
+            self._sender.send(kind, request_id, payload)
+            return
+        job = self._jobs[request_id] = _JOBS[request["method"]](request_id, self._pack, self._sender, self._answer)
+        job.threads_busy_before = busy_threads()
+        try:
+            job.prepare(request)
+        except Exception as error:
+            job.answer(reply_to(error))
+            return
+        (self._loop if self._loop and job.is_async else self._threads).submit(job)
+
+    def _cancel(self, request_id: int) -> None:
+        if job := self._jobs.get(request_id):
+            job.context.cancelled = True
+            if self._loop and job.is_async:
+                self._loop.cancel(job)
+
+    def _answer(self, job: Job, reply: Reply) -> None:
+        if job.context.cancelled and reply is not NOT_STARTED:
+            # The host keeps this worker only if these threads end too.
+            threads = list(busy_threads() - job.threads_busy_before)
+            reply = Kind.ERROR, encode_error("interrupted" if job.was_interrupted else "cancelled", "", threads=threads)
+        self._sender.send(reply[0], job.request_id, reply[1])
+        del self._jobs[job.request_id]

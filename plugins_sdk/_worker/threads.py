@@ -1,35 +1,77 @@
-"""Runs plain functions, each call on a thread that has nothing else to do."""
+"""Runs plain functions, each call on a thread that has nothing else to do, and tells which other threads are busy."""
 
 import inspect
+import sys
 import threading
+from collections.abc import Callable
 from queue import SimpleQueue
+from types import FrameType
 
 from plugins_sdk._results import Reply, reply_to
-from plugins_sdk._worker.job import Job
+from plugins_sdk._worker.jobs import Job
+
+_ours: set[int | None] = {threading.main_thread().ident}
+
+
+def start_thread(work: Callable[[], object]) -> None:
+    """A thread of the worker's own, which never counts as one that a call left behind."""
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    _ours.add(thread.ident)
+
+
+def busy_threads() -> frozenset[int]:
+    """The pack's threads, without those of a pool that are waiting for work."""
+    if threading.active_count() <= len(_ours):
+        return frozenset()
+    frames = sys._current_frames()
+    return frozenset(ident for ident, frame in frames.items() if ident not in _ours and not _waits_for_work(frame))
+
+
+def _waits_for_work(frame: FrameType) -> bool:
+    outer = frame.f_back
+    if outer and (outer.f_globals.get("__name__"), outer.f_code.co_name) == ("queue", "get"):
+        return True
+    return (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("concurrent.futures.thread", "_worker")
 
 
 class Threads:
     def __init__(self) -> None:
-        self._idle: list[SimpleQueue[Job]] = []
+        self._idle: list[SimpleQueue[Job | None]] = []
+        self._first: SimpleQueue[Job | None] = SimpleQueue()
+        self._first_is_idle = True
 
     def submit(self, job: Job) -> None:
-        if self._idle:
-            inbox = self._idle.pop()
+        if self._first_is_idle:
+            self._first_is_idle = False
+            self._first.put(job)
+        elif self._idle:
+            self._idle.pop().put(job)
         else:
-            inbox = SimpleQueue()
-            threading.Thread(target=self._work, args=(inbox,), daemon=True).start()
-        inbox.put(job)
+            inbox: SimpleQueue[Job | None] = SimpleQueue()
+            inbox.put(job)
+            start_thread(lambda: self._work(inbox))
 
-    def _work(self, inbox: SimpleQueue[Job]) -> None:
-        while True:
-            job = inbox.get()
-            reply = run_here(job)
-            self._idle.append(inbox)  # Before the answer, which lets the next call come.
+    def run_first(self) -> None:
+        """Be the thread that gets each call that comes alone, until `stop`."""
+        self._work(self._first)
+
+    def stop(self) -> None:
+        self._first.put(None)
+
+    def _work(self, inbox: SimpleQueue[Job | None]) -> None:
+        while job := inbox.get():
+            reply = _run(job)
+            # Before the answer, which lets the next call come.
+            if inbox is self._first:
+                self._first_is_idle = True
+            else:
+                self._idle.append(inbox)
             job.answer(reply)
             del job, reply
 
 
-def run_here(job: Job) -> Reply:
+def _run(job: Job) -> Reply:
     try:
         value = job.start()
         if inspect.iscoroutine(value):  # An async function behind a plain decorator.

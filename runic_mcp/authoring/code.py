@@ -5,43 +5,48 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from plugins_sdk._run import MANIFEST_NAME
-from runic_mcp.errors import CallError, RunicError
+from plugins_sdk._channel import MANIFEST_NAME
+from runic_mcp.catalog.registry import candidate
+from runic_mcp.errors import CallError, RunicError, joined
 from runic_mcp.host import Host
-from runic_mcp.model import Package
-from runic_mcp.registry import with_settings
-from runic_mcp.sources.folders import with_module
-from runic_mcp.sources.manifest import description_problems, is_valid_id, manifest_problems, read_manifest
+from runic_mcp.model import Found
+from runic_mcp.names import is_valid_id
+from runic_mcp.sources.folders import REGISTERED, with_module
+from runic_mcp.sources.manifest import description_problems, manifest_problems, problems_in, read_manifest
 from runic_mcp.store.files import write_atomically
 
-_NOT_IN_MANIFESTS = ("wrapsResult", "default")
+_NOT_IN_MANIFESTS = ("wraps", "default")
 
 
-async def describe_as_set_up(host: Host, package: Package) -> dict[str, Any]:
+async def describe_as_set_up(host: Host, found: Found) -> dict[str, Any]:
     """Load the package with the settings that the user has stored for it, or raise CallError."""
-    choices = host.catalog.registry.choices.get((package.id, package.origin), package.choices)
-    return await host.packs.describe(with_settings(package, choices))
-
-
-def module_package(folder: Path, manifest: dict[str, Any], module: str) -> Package:
-    """The package as far as loading its code needs it, although the manifest may have faults."""
-    package_id = str(manifest.get("id"))
-    package = Package(
-        package_id if is_valid_id(package_id) else "unnamed",
-        "registered",
-        str(folder),
-        system_environment=manifest.get("systemEnvironment") is True,
+    package_id = found.id or "unnamed"
+    return await host.supervisor.try_out(
+        candidate(found, package_id, host.catalog.consent.choices(package_id, found.origin))
     )
-    return with_module(package, module)
+
+
+def module_package(folder: Path, manifest: dict[str, Any], module: str) -> Found:
+    """The package as far as loading its code needs it, although the manifest may have faults."""
+    package_id = manifest["id"] if is_valid_id(manifest.get("id")) else None
+    with_system = manifest.get("systemEnvironment") is True
+    return with_module(Found(REGISTERED, str(folder), str(folder), package_id, system_environment=with_system), module)
+
+
+def settings_problems_of(description: dict[str, Any]) -> str:
+    return "; ".join(message for _, message, _ in description["settingsProblems"])
 
 
 def with_code(manifest: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
-    """The manifest with the tools and the settings of the code. Settings that only it declares stay."""
+    """The manifest with the tools and the settings of the code. What only it declares, or calls secret, stays so."""
     tools, from_code = (
         [{key: value for key, value in entry.items() if key not in _NOT_IN_MANIFESTS} for entry in description[part]]
         for part in ("tools", "settings")
     )
-    settings = {setting["name"]: setting for setting in (*manifest.get("settings", ()), *from_code)}
+    settings = {setting["name"]: setting for setting in manifest.get("settings", ())}
+    for setting in from_code:
+        is_secret = setting["secret"] or settings.get(setting["name"], {}).get("secret", False)
+        settings[setting["name"]] = setting | {"secret": is_secret}
     return manifest | {"tools": tools} | ({"settings": list(settings.values())} if settings else {})
 
 
@@ -60,9 +65,9 @@ async def write_manifest(host: Host, folder: Path) -> list[str]:
             f"{folder} has no {MANIFEST_NAME} to fill in. Only a folder package has one; a pack needs none."
         )
     manifest = read_manifest(folder)
-    faults = [problem for problem in manifest_problems(manifest, folder) if not problem.startswith("tools")]
-    if faults:
-        raise RunicError(f"{folder / MANIFEST_NAME}: {'; '.join(faults)}")
+    problems = manifest_problems(manifest, folder)
+    if faults := [problem for problem in problems if problem not in problems_in(problems, "tools")]:
+        raise RunicError(f"{folder / MANIFEST_NAME}: {joined(faults)}")
     module = manifest.get("module", manifest["executable"])
     if not module.endswith(".py"):
         raise RunicError(f'{folder / MANIFEST_NAME} names no Python file. Add one as "module", or write tools by hand.')
@@ -71,9 +76,9 @@ async def write_manifest(host: Host, folder: Path) -> list[str]:
     except CallError as error:
         raise RunicError(f"{module}: {error}") from None
     if problems := description_problems(description):
-        raise RunicError(f"{module}: {'; '.join(problems)}")
+        raise RunicError(f"{module}: {joined(problems)}")
     if not description["tools"]:
-        raise RunicError(f"{module} gives no tool: {description['settingsProblem'] or 'a manifest needs one'}")
+        raise RunicError(f"{module} gives no tool: {settings_problems_of(description) or 'a manifest needs one'}")
     path = folder / MANIFEST_NAME
     text = json.dumps(with_code(manifest, description), indent=2, ensure_ascii=False) + "\n"
     write_atomically(path, text.encode(), stat.S_IMODE(path.stat().st_mode))

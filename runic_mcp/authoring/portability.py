@@ -1,14 +1,30 @@
-"""Finds names and schemas that MCP allows but that some real clients reject."""
+"""Finds what is valid but probably not meant: mistyped keys, and names and schemas that some real clients reject."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from plugins_sdk._schemas import walk
-from runic_mcp.findings import Finding
+from runic_mcp.errors import Finding, near_misses
+from runic_mcp.names import SAFE_NAME_LENGTH
+from runic_mcp.sources.manifest import MANIFEST_KEYS, TOOL_KEYS
 
-# Clients add a prefix of their own, and cut or reject a name past 64 characters.
-SAFE_NAME_LENGTH = 52
 _DESCRIPTION_LENGTH = 2048
+_SCHEMA_KEYWORDS = """
+    $anchor $comment $defs $id $ref $schema additionalItems additionalProperties allOf anyOf const contains
+    contentEncoding contentMediaType contentSchema default definitions dependencies dependentRequired dependentSchemas
+    deprecated description else enum example examples exclusiveMaximum exclusiveMinimum format if items maxContains
+    maxItems maxLength maxProperties maximum minContains minItems minLength minProperties minimum multipleOf not
+    nullable oneOf pattern patternProperties prefixItems properties propertyNames readOnly required then title type
+    unevaluatedItems unevaluatedProperties uniqueItems writeOnly
+"""
+
+
+def mistyped_keys(manifest: dict[str, Any]) -> Iterator[str]:
+    yield from near_misses(manifest, MANIFEST_KEYS)
+    for index, tool in enumerate(manifest["tools"]):
+        yield from (f"tools[{index}]: {miss}" for miss in near_misses(tool, TOOL_KEYS))
+        keywords = dict.fromkeys(key for node in walk(tool["inputSchema"]) for key in node)
+        yield from (f"tools[{index}].inputSchema: {miss}" for miss in near_misses(keywords, _SCHEMA_KEYWORDS.split()))
 
 
 def portability_findings(subject: str, package_id: str, tools: Any) -> Iterator[Finding]:

@@ -6,18 +6,19 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from plugins_sdk._run import MANIFEST_NAME
-from runic_mcp.authoring.code import describe_as_set_up, lagging_entries, module_package
-from runic_mcp.authoring.portability import portability_findings
-from runic_mcp.authoring.typos import mistyped_keys
-from runic_mcp.errors import CallError, RunicError
-from runic_mcp.findings import Finding
+from plugins_sdk._channel import MANIFEST_NAME
+from runic_mcp.authoring.code import describe_as_set_up, lagging_entries, module_package, settings_problems_of
+from runic_mcp.authoring.portability import mistyped_keys, portability_findings
+from runic_mcp.backends import backend_of
+from runic_mcp.catalog.registry import candidate
+from runic_mcp.errors import CallError, Finding, RunicError
 from runic_mcp.host import Host
-from runic_mcp.manage.environments import build_environment
-from runic_mcp.manage.folders import existing_folder, resolve_folder
-from runic_mcp.model import Executable, Package, PythonCode
-from runic_mcp.runners.launch import launch_problem
-from runic_mcp.sources.manifest import description_problems, is_valid_id, manifest_problems, read_manifest
+from runic_mcp.manage.building import build_environment
+from runic_mcp.manage.switches import existing_folder, resolve_folder
+from runic_mcp.model import Choices, Found
+from runic_mcp.names import is_valid_id
+from runic_mcp.sources.folders import REGISTERED, Executable
+from runic_mcp.sources.manifest import description_problems, manifest_problems, problems_in, read_manifest
 
 
 async def validate(host: Host, target: str) -> list[Finding]:
@@ -27,10 +28,10 @@ async def validate(host: Host, target: str) -> list[Finding]:
     if is_project or not is_valid_id(target) or (folder.is_dir() and target not in host.catalog.registry.by_id):
         folder = existing_folder(target)
     else:
-        package = host.catalog.registry.package(target)
-        if not package.is_folder:
-            return await _check_pack(host, package)
-        folder = Path(package.location)
+        found = host.catalog.registry.package(target).found
+        if not os.path.isabs(found.location):
+            return await _check_pack(host, found)
+        folder = Path(found.location)
     if (folder / "pyproject.toml").exists() and not (folder / MANIFEST_NAME).exists():
         return await _check_project(host, folder)
     return await _check_folder(host, folder)
@@ -39,34 +40,36 @@ async def validate(host: Host, target: str) -> list[Finding]:
 async def _check_project(host: Host, folder: Path) -> list[Finding]:
     with tempfile.TemporaryDirectory(prefix="runic-validate-") as scratch:
         try:
-            packages = build_environment(Path(scratch, "environment"), str(folder), editable=True, throwaway=True)
+            packages = build_environment(host.catalog.home, Path(scratch), str(folder), editable=True, throwaway=True)
         except RunicError as error:
             return [Finding("error", "pyproject.toml", str(error))]
         return [finding for package in packages for finding in await _check_pack(host, package)]
 
 
-async def _check_pack(host: Host, package: Package) -> list[Finding]:
-    if not package.id or not isinstance(package.program, PythonCode):
-        return [Finding("error", package.location, package.problem)] if package.problem else []
-    subject = package.program.target
-    description, findings = await _check_code(host, package, subject)
-    return findings + list(portability_findings(subject, package.id, description and description["tools"]))
+async def _check_pack(host: Host, found: Found) -> list[Finding]:
+    if not found.id or not found.program or not found.program.is_resident:
+        return [Finding("error", found.location, problem.message) for problem in found.problems]
+    subject = str(found.program)
+    description, findings = await _check_code(host, found, subject)
+    return findings + list(portability_findings(subject, found.id, description and description["tools"]))
 
 
-async def _check_code(host: Host, package: Package, subject: str) -> tuple[dict[str, Any] | None, list[Finding]]:
+async def _check_code(host: Host, package: Found, subject: str) -> tuple[dict[str, Any] | None, list[Finding]]:
     try:
         description = await describe_as_set_up(host, package)
     except CallError as error:
         return None, [Finding("error", subject, str(error))]
-    findings = [Finding("error", subject, problem) for problem in description_problems(description)]
+    findings = [Finding("error", subject, problem.message) for problem in description_problems(description)]
     findings += [
         Finding("warning", subject, f"tool {tool['name']} has no docstring, which is what tells a model when to use it")
         for tool in description["tools"]
         if tool["description"] == tool["name"].replace("_", " ")
     ]
-    findings += [Finding("warning", subject, f"runic_tools does not return {name}") for name in description["leftOut"]]
+    findings += [
+        Finding("warning", subject, f"runic_tools does not return {name}") for name in description["unregisteredTools"]
+    ]
     if not description["tools"] and not description["guardHooks"]:
-        reason = description["settingsProblem"] or "return them from runic_tools"
+        reason = settings_problems_of(description) or "return them from runic_tools"
         findings.append(Finding("warning", subject, f"it gives no tools: {reason}"))
     return description, findings
 
@@ -77,22 +80,22 @@ async def _check_folder(host: Host, folder: Path) -> list[Finding]:
     except RunicError as error:
         return [Finding("error", str(folder), str(error))]
     problems = manifest_problems(manifest, folder)
-    findings = [Finding("error", MANIFEST_NAME, problem) for problem in problems]
+    findings = [Finding("error", MANIFEST_NAME, problem.message) for problem in problems]
     if not isinstance(manifest, dict):
         return findings
 
     def is_sound(*keys: str) -> bool:
-        return not any(problem.startswith(keys) for problem in problems)
+        return not problems_in(problems, *keys)
 
     if is_sound("tools"):
         findings += [Finding("warning", MANIFEST_NAME, miss) for miss in mistyped_keys(manifest)]
     if is_sound("executable"):
         executable = Executable(str(folder / manifest["executable"]), str(folder))
-        if problem := launch_problem(Package("", "registered", str(folder), program=executable)):
-            findings.append(Finding("error", manifest["executable"], problem))
+        package = candidate(Found(REGISTERED, str(folder), str(folder), program=executable), "unnamed", Choices())
+        findings += [Finding("error", manifest["executable"], p.message) for p in backend_of(package).check(package)]
     if "module" in manifest and is_sound("module"):
-        package = module_package(folder, manifest, manifest["module"])
-        description, code_findings = await _check_code(host, package, manifest["module"])
+        code = module_package(folder, manifest, manifest["module"])
+        description, code_findings = await _check_code(host, code, manifest["module"])
         findings += code_findings
         if description and is_sound("tools", "settings") and (lagging := lagging_entries(manifest, description)):
             fix = f"run: runic mcp manifest {shlex.quote(str(folder))}"

@@ -9,10 +9,9 @@ from uv import find_uv_bin
 
 from runic_mcp.authoring import code, validation
 from runic_mcp.catalog import Catalog
-from runic_mcp.cli.findings import report_findings
-from runic_mcp.cli.output import counted, json_option, tell
+from runic_mcp.cli.output import counted, json_option, report_findings, tell
 from runic_mcp.host import run_with_host
-from runic_mcp.manage.folders import existing_folder
+from runic_mcp.manage.switches import existing_folder
 from runic_mcp.store.home import Home
 
 

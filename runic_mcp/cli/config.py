@@ -74,9 +74,8 @@ def config(clients: list[Client], write: bool, remove: bool) -> None:
 
 def _interpreters(home: Home) -> Interpreters:
     from runic_mcp.catalog import Catalog
-    from runic_mcp.doctor.clients import interpreters_needed
 
-    return interpreters_needed(Catalog(home))
+    return Catalog(home).registry.commands_needed()
 
 
 def _print_common_entry() -> None:

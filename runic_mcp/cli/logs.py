@@ -6,7 +6,7 @@ from contextlib import suppress
 import click
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.cli.completing import package_ids
+from runic_mcp.cli.catalog import package_ids
 from runic_mcp.cli.output import clean, json_option, print_json, tell
 from runic_mcp.store.home import Home
 from runic_mcp.store.logs import LogReader

@@ -13,15 +13,15 @@ from runic_mcp.cli.output import clean
 from runic_mcp.errors import RunicError, did_you_mean
 
 _SECTIONS = {
-    "Use tools": {"serve": "serving", "list": "listing", "show": "showing", "call": "calling", "usage": "usage"},
+    "Use tools": {verb: verb for verb in ("serve", "list", "show", "call", "usage")},
     "Choose packages": {
-        **dict.fromkeys(("install", "add", "remove", "folder"), "adding"),
-        **dict.fromkeys(("enable", "disable"), "switching"),
-        **dict.fromkeys(("set", "unset"), "settings"),
+        **dict.fromkeys(("install", "add", "remove", "folder"), "install"),
+        **dict.fromkeys(("enable", "disable", "reload"), "enable"),
+        **dict.fromkeys(("set", "unset"), "set"),
     },
     "Connect and diagnose": {"config": "config", "doctor": "doctor", "logs": "logs"},
     "Write tools": dict.fromkeys(("new", "validate", "manifest", "test"), "authoring"),
-    "Get help": dict.fromkeys(("help", "completion"), "helping"),
+    "Get help": dict.fromkeys(("help", "completion"), "help"),
 }
 _MODULES = {verb: module for section in _SECTIONS.values() for verb, module in section.items()}
 _SETTINGS = {"help_option_names": ["-h", "--help"]}

@@ -4,9 +4,11 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
+
+from runic_mcp.errors import Finding
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -16,6 +18,7 @@ Cell = str | tuple[str, str]
 
 # Control characters, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_LEVEL_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -71,3 +74,17 @@ def print_heading(title: str) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def report_findings(findings: Sequence[Finding], as_json: bool, strict: bool = False) -> NoReturn:
+    """Print what `validate` or `doctor` found, and end the command."""
+    errors, warnings = (sum(finding.level == level for finding in findings) for level in ("error", "warning"))
+    if as_json:
+        print_json({"findings": [finding._asdict() for finding in findings], "errors": errors, "warnings": warnings})
+    else:
+        if findings and is_terminal():
+            print_rows([(f.level, _LEVEL_STYLES[f.level]), f"{f.subject}: {f.message}"] for f in findings)
+        elif findings:
+            print_rows(findings)
+        tell(f"{counted(errors, 'error')}, {counted(warnings, 'warning')}.")
+    raise SystemExit(1 if errors or (strict and warnings) else 0)

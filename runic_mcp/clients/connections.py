@@ -37,8 +37,7 @@ from runic_mcp.clients.files import (
     replace_if_unchanged,
 )
 from runic_mcp.clients.table import SERVER_NAME, Client, KeyPath, lookup
-from runic_mcp.errors import RunicError
-from runic_mcp.findings import Finding
+from runic_mcp.errors import Finding, RunicError
 from runic_mcp.store.files import read_if_present, write_atomically
 from runic_mcp.store.home import Home
 
@@ -165,7 +164,7 @@ def _running_since(client: Client) -> float | None:
     """When this user started the client, if it is one that may undo an edit and it is running."""
     if client.is_app is None:
         return None
-    import psutil  # type: ignore[import-untyped, unused-ignore]
+    import psutil
 
     for process in psutil.process_iter():
         # A process may end meanwhile, or be closed to us. A user may have no account entry.

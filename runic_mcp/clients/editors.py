@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from typing import Any, Literal
 
 import tomlkit
@@ -14,6 +13,7 @@ from tomlkit.items import InlineTable
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 from runic_mcp.clients import Document, UnreadableError
+from runic_mcp.store.toml_editor import with_comments_of
 
 Key = str | int
 
@@ -281,7 +281,8 @@ def patch_toml(text: str, patch: Patch) -> str:
     depth = len(patch.parents) + 1
     if patch.action == "drop":
         del container[patch.key]
-        return _with_comments_of(text, document.as_string())
+        shorter = with_comments_of(text, document.as_string(), whole_lines_only=True)
+        return shorter.removesuffix("\n") if shorter.endswith("\n\n") and not text.endswith("\n\n") else shorter
     if patch.action == "insert":
         container.insert(patch.key, patch.value)
     elif isinstance(container, InlineTable):
@@ -312,20 +313,6 @@ def _with_table_at_end(text: str, patch: Patch) -> str:
         tables = {key: tables}
     gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
     return text + gap + render_toml(tables)
-
-
-def _with_comments_of(before: str, after: str) -> str:
-    """tomlkit counts the comment above a table as the end of the table before, and deletes it with that one."""
-    old, new = before.split("\n"), after.split("\n")
-    lines = []
-    for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        if kind != "equal":
-            lines += [
-                line for line in old[start:end] if line.lstrip().startswith("#") and line not in new[new_start:new_end]
-            ]
-        lines += new[new_start:new_end]
-    text = "\n".join(lines)
-    return text.removesuffix("\n") if text.endswith("\n\n") and not before.endswith("\n\n") else text
 
 
 def _with_line(text: str, error: TOMLKitError) -> str:

@@ -283,10 +283,7 @@ def home_for(env: Mapping[str, str]) -> Path:
     """The home of a server that gets these variables and no others of the shell's."""
     if chosen := env.get("RUNIC_HOME"):
         return Path(os.path.expanduser(chosen))
-    if sys.platform == "darwin":
-        return default_root()
-    else:  # noqa: RET505 - mypy checks one platform at a time
-        return Path(env.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "Runic"
+    return default_root(env)
 
 
 def uses_home(home: Home, env: Mapping[str, str]) -> bool:

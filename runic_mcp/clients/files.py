@@ -4,12 +4,9 @@ A file is replaced in one step, after a backup, and only if its client has not s
 """
 
 import codecs
-import fcntl
 import itertools
 import os
-import re
 import stat
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,7 +17,7 @@ from runic_mcp.clients.editors import diff, parse_json, parse_toml, patch_json, 
 from runic_mcp.clients.entries import Entry, entry_places, is_general, new_entry_place, read_entries
 from runic_mcp.clients.table import SERVER_NAME, Client, KeyPath
 from runic_mcp.errors import RunicError
-from runic_mcp.store.files import make_folder, read_if_present
+from runic_mcp.store.files import draft_beside, make_folder, read_if_present, remove_abandoned_drafts
 
 _STALE_LOCK_SECONDS = 10
 
@@ -158,12 +155,12 @@ def replace_if_unchanged(path: Path, old: bytes | None, new: bytes, lock: bool =
     make_folder(target.parent)
     try:
         with ExitStack() as stack:
-            draft = stack.enter_context(_draft(target, new))
+            draft = stack.enter_context(draft_beside(target, new))
             backup = None
             if old is not None:
                 _copy_permissions(target, draft)
                 if read_if_present(backup_path(path)) != old:
-                    backup = stack.enter_context(_draft(path, old))
+                    backup = stack.enter_context(draft_beside(path, old))
             stack.enter_context(_clients_lock(path, lock))
             if read_if_present(target) != old:
                 return False
@@ -176,34 +173,8 @@ def replace_if_unchanged(path: Path, old: bytes | None, new: bytes, lock: bool =
 
 
 def remove_stale_drafts(client: Client) -> None:
-    """A writer locks its drafts, and the lock ends with its process. So a draft that can be locked is abandoned."""
-    for file in {name for path in client.all_files() for name in (path, Path(os.path.realpath(path)))}:
-        name = re.compile(rf"\.\.?{re.escape(file.name)}\.runic-(\d+|(\d+|backup|draft)\.\w{{8}})")
-        with suppress(OSError):
-            for draft in filter(name.fullmatch, os.listdir(file.parent)):
-                with suppress(OSError), open(file.parent / draft, "rb") as opened:
-                    fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    os.unlink(file.parent / draft)
-
-
-@contextmanager
-def _draft(beside: Path, data: bytes) -> Iterator[Path]:
-    """A private, locked file that holds the data. It is deleted at the end, unless it was renamed."""
-    while True:
-        descriptor, name = tempfile.mkstemp(dir=beside.parent, prefix=f".{beside.name}.runic-draft.")
-        try:
-            with open(descriptor, "wb") as file:
-                with suppress(OSError):  # Where files cannot be locked, no draft is taken for stale either.
-                    fcntl.flock(file, fcntl.LOCK_EX)
-                if not os.path.exists(name):
-                    continue  # Another writer removed it just before it was locked.
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
-                yield Path(name)
-                return
-        finally:
-            Path(name).unlink(missing_ok=True)
+    for folder in {name.parent for path in client.all_files() for name in (path, Path(os.path.realpath(path)))}:
+        remove_abandoned_drafts(folder)
 
 
 def _copy_permissions(source: Path, draft: Path) -> None:

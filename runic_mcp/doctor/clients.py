@@ -1,31 +1,16 @@
 """The entries in clients' configs, and whether the tools fit those clients' limits."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from runic_mcp.authoring.portability import SAFE_NAME_LENGTH
 from runic_mcp.catalog import Catalog
+from runic_mcp.catalog.registry import Registry
 from runic_mcp.clients.connections import check_client
-from runic_mcp.clients.entries import Entry, Interpreters
+from runic_mcp.clients.entries import Entry
 from runic_mcp.clients.table import CLIENTS
-from runic_mcp.findings import Finding
-from runic_mcp.model import Executable
-from runic_mcp.registry import Registry, is_selected
-
-
-def interpreters_needed(catalog: Catalog) -> Interpreters:
-    """All that `clients/` is told about packages. `config` uses it too."""
-    from runic_mcp.runners.launch import interpreter_of
-
-    needed: dict[str, list[str]] = {}
-    for package in catalog.registry.packages:
-        if package.enabled and isinstance(package.program, Executable) and "PATH" not in package.settings:
-            interpreter = interpreter_of(package.program)
-            if interpreter and os.sep not in interpreter:
-                needed.setdefault(interpreter, []).append(package.id)
-    return needed
+from runic_mcp.errors import Finding
+from runic_mcp.names import SAFE_NAME_LENGTH, is_selected
 
 
 def check_names(registry: Registry) -> Iterator[Finding]:
@@ -43,7 +28,7 @@ def check_names(registry: Registry) -> Iterator[Finding]:
 
 
 def check_clients(catalog: Catalog) -> Iterator[Finding]:
-    interpreters = interpreters_needed(catalog)
+    interpreters = catalog.registry.commands_needed()
     statuses = {name: check_client(client, catalog.home, interpreters) for name, client in CLIENTS.items()}
     if not any(status.entries for status in statuses.values()):
         yield Finding("warning", "clients", "none is connected. Run: runic mcp config --client NAME --write")

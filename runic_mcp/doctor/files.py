@@ -3,12 +3,11 @@
 import os
 import shlex
 import stat
+import sys
 from collections.abc import Iterator
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.errors import RunicError
-from runic_mcp.findings import Finding
-from runic_mcp.store.config import Config
+from runic_mcp.errors import Finding, RunicError
 from runic_mcp.store.home import Home
 from runic_mcp.usage.reports import NoUsageData, health_report, stored_data_problems
 
@@ -33,9 +32,9 @@ def check_modes(home: Home) -> Iterator[Finding]:
 
 
 def check_state(catalog: Catalog) -> list[Finding]:
-    if catalog.problems:
-        return [Finding("error", "state", problem) for problem in catalog.problems]
-    typos = [Finding("warning", catalog.home.config.name, miss) for miss in Config.read(catalog.home).mistyped_keys()]
+    if catalog.consent.problems:
+        return [Finding("error", "state", problem) for problem in catalog.consent.problems]
+    typos = [Finding("warning", catalog.home.config.name, miss) for miss in catalog.consent.config.mistyped_keys()]
     return typos or [Finding("ok", "state", "no state file is damaged")]
 
 
@@ -49,6 +48,6 @@ def check_usage(home: Home) -> list[Finding]:
     except RunicError as error:
         return [Finding("error", "usage", str(error))]
     if stale := [provider["id"] for provider in providers if provider["stale"]]:
-        fix = "Open the Runic app, or run: runic mcp usage refresh"
+        fix = f"{'Open the Runic app, or run' if sys.platform == 'darwin' else 'Run'}: runic mcp usage refresh"
         return [Finding("warning", "usage", f"the readings of {', '.join(stale)} are stale. {fix}")]
     return [Finding("ok", "usage", "every reading is fresh")]

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from mcp import Client, StdioServerParameters, stdio_client
 
-from runic_mcp.findings import Finding
+from runic_mcp.errors import Finding
 
 _PATIENCE_SECONDS = 30
 

@@ -4,51 +4,74 @@ import asyncio
 import shlex
 from collections.abc import Iterator
 
-from runic_mcp.findings import Finding
-from runic_mcp.guards import guard_problem
+from runic_mcp.backends import backend_of
+from runic_mcp.catalog import Catalog
+from runic_mcp.catalog.registry import settings_problem, ungranted_notice
+from runic_mcp.errors import CallError, Finding
 from runic_mcp.host import Host
-from runic_mcp.model import Package, PythonCode
-from runic_mcp.registry import Registry, settings_problem
-from runic_mcp.runners.launch import launch_problem
+from runic_mcp.host.guards import guard_problem
+from runic_mcp.model import Package, Ready
+from runic_mcp.names import BUILTIN_ID
 
 
 async def check_packages(host: Host) -> list[Finding]:
-    python = [p for p in host.catalog.registry.by_id.values() if p.enabled and isinstance(p.program, PythonCode)]
-    await asyncio.gather(*map(host.describer.verify, python))
-    registry = host.catalog.registry
-    findings = [finding for package in registry.packages for finding in _check(package)]
-    return [*findings, *_missing(registry, host.catalog.enabled_folders()), *_check_guards(registry)]
+    catalog = host.catalog
+    packages = [package for package in catalog.registry.by_id.values() if package.id != BUILTIN_ID]
+    failures = await asyncio.gather(*(_failure_to_start(host, package) for package in packages))
+    findings = [
+        finding
+        for package, failure in zip(packages, failures, strict=True)
+        for finding in _check(catalog.registry.by_id.get(package.id, package), failure)
+    ]
+    findings += [Finding("warning", found.location, reason) for found, reason in catalog.registry.rejected]
+    return [*findings, *_missing(catalog), *_check_guards(catalog)]
 
 
-def _check(package: Package) -> Iterator[Finding]:
-    subject = package.id or package.location
-    if not package.enabled or package.source == "built-in":
+async def _failure_to_start(host: Host, package: Package) -> str | None:
+    """The package is started afresh, since the cache cannot know that a library has gone or come."""
+    if not package.choices.enabled or not package.found.program or not package.program.is_resident:
+        return None
+    if not isinstance(package.state, Ready) or package.state.is_provisional:
+        return await host.supervisor.describe(package)
+    try:
+        await host.supervisor.try_out(package, describe=False)
+    except CallError as error:
+        return str(error)
+    return None
+
+
+def _check(package: Package, failure: str | None) -> Iterator[Finding]:
+    if not package.choices.enabled:
         if package.problem:
-            yield Finding("warning", package.location, package.problem)
+            yield Finding("warning", package.found.location, package.problem)
         return
-    problems = [problem for problem in (package.problem, launch_problem(package), settings_problem(package)) if problem]
-    yield from (Finding("error", subject, problem) for problem in problems)
-    if notice := package.ungranted_notice():
-        yield Finding("warning", subject, notice)
-    if package.description.guard_hooks and not package.choices.guard:
-        yield Finding("warning", subject, f"its guard hooks are off. Run: runic mcp enable {package.id} --guard")
+    problems = [problem for problem in (failure or package.problem, settings_problem(package)) if problem]
+    if package.found.program:
+        problems += [problem.message for problem in backend_of(package).check(package)]
+    yield from (Finding("error", package.id, problem) for problem in problems)
+    if notice := ungranted_notice(package):
+        yield Finding("warning", package.id, notice)
+    if package.offer.guard_hooks and not package.choices.guard:
+        yield Finding("warning", package.id, f"its guard hooks are off. Run: runic mcp enable {package.id} --guard")
     elif not problems:
-        yield Finding("ok", subject, f"ready, from {package.origin}")
+        yield Finding("ok", package.id, f"ready, from {package.origin}")
 
 
-def _missing(registry: Registry, enabled_folders: dict[str, str | None]) -> Iterator[Finding]:
-    present = {(package.id, package.origin) for package in registry.packages}
-    for (package_id, origin), choices in registry.choices.items():
+def _missing(catalog: Catalog) -> Iterator[Finding]:
+    found = catalog.registry.found()
+    present = {(catalog.consent.id_of(one), one.origin) for one in found}
+    for (package_id, origin), choices in catalog.consent.stored.items():
         if choices.enabled and (package_id, origin) not in present:
             fix = f"Install it again, or forget it and its settings: runic mcp remove {package_id}"
             yield Finding("error", package_id, f"it is enabled, but {origin} is gone or no longer has it. {fix}")
-    for folder in enabled_folders.keys() - {package.location for package in registry.packages}:
+    enabled_folders = catalog.consent.enabled_folders()
+    for folder in enabled_folders.keys() - {one.location for one in found}:
         fix = f"Bring it back, or run: runic mcp remove {shlex.quote(folder)}"
         yield Finding("warning", enabled_folders[folder] or folder, f"it is enabled, but {folder} is missing. {fix}")
 
 
-def _check_guards(registry: Registry) -> Iterator[Finding]:
-    for guard_id, origin in registry.guards:
-        if problem := guard_problem(registry.by_id.get(guard_id), origin):
-            fix = f"Mend it, or run: runic mcp disable {guard_id}"
+def _check_guards(catalog: Catalog) -> Iterator[Finding]:
+    for guard_id, origin in catalog.consent.guards:
+        if problem := guard_problem(catalog.registry.by_id.get(guard_id), origin):
+            fix = f"Fix it, or run: runic mcp disable {guard_id}"
             yield Finding("error", guard_id, f"this guard {problem}, so every call is blocked. {fix}")

@@ -1,48 +1,116 @@
-"""Stores a package's settings."""
+"""Stores a package's settings and limits. Nothing is stored that the package rejects."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.errors import RunicError, did_you_mean
-from runic_mcp.manage.switches import editing_config
-from runic_mcp.model import Package
-from runic_mcp.store.config import SETTING_NAME_PATTERN
+from runic_mcp.catalog.registry import candidate
+from runic_mcp.errors import CallError, RunicError, did_you_mean, joined
+from runic_mcp.model import Json, Package
+from runic_mcp.names import SETTING_NAME_PATTERN
+from runic_mcp.sources.manifest import description_problems, offer_of_description
+from runic_mcp.store.config import LIMIT_RULES
+from runic_mcp.store.formats import FileFormat
+
+if TYPE_CHECKING:
+    from runic_mcp.host import Host
 
 # Linux refuses to start a process with a variable past 128 KiB.
 VALUE_LIMIT_BYTES = 100 * 2**10
 
+_LIMITS = FileFormat({"properties": LIMIT_RULES})
 
-def set_setting(catalog: Catalog, package_id: str, name: str, value: str) -> tuple[Package, str]:
-    """Store the value, and return the package and the setting's full name."""
+
+def full_name(package: Package, name: str) -> str:
+    """The name of a limit, or of a setting. A declared setting may be named in any case, and without its prefix."""
+    if name.replace("-", "_") in LIMIT_RULES:
+        return name.replace("-", "_")
+    declared = {setting.name for setting in package.offer.settings}
+    spellings = (name, name.upper(), f"{package.id}_{name}".upper().replace("-", "_"))
+    name = next((spelling for spelling in spellings if spelling in declared), name)
+    if not re.fullmatch(SETTING_NAME_PATTERN, name):
+        raise RunicError("A setting's name has only letters, digits and underscores, and does not start with a digit.")
+    return name
+
+
+def set_values(catalog: Catalog, package_id: str, values: Mapping[str, str]) -> None:
+    """Store all of the values, each under its full name, or none of them."""
+    package = catalog.registry.package(package_id)
+    limits = {name: _as_limit(package, name, text) for name, text in values.items() if name in LIMIT_RULES}
+    settings = {name: _as_setting(name, text) for name, text in values.items() if name not in LIMIT_RULES}
+    description, tried = None, None
+    if settings and package.choices.enabled and package.found.program and package.program.is_resident:
+        from runic_mcp.host import run_with_host
+
+        choices = replace(package.choices, limits={**package.choices.limits, **limits})
+        tried = candidate(package.found, package.id, choices)
+        # A granted variable would hide the value that is to be stored.
+        tried = replace(tried, settings={**tried.settings, **settings})
+        description = run_with_host(catalog, partial(_try_out, package=package, changed=tried, settings=settings))
+    with catalog.editing() as consent:
+        stored = catalog.consent.choices(package.id, package.origin)
+        consent.configure((package.id, package.origin), {**stored.settings, **settings}, {**stored.limits, **limits})
+        if tried and description:  # Under the lock, so that a server finds it with the new settings.
+            catalog.descriptions.put(tried, description)
+
+
+def unset_value(catalog: Catalog, package_id: str, name: str) -> str:
+    with catalog.editing() as consent:
+        package = catalog.registry.package(package_id)
+        settings, limits = dict(package.choices.settings), dict(package.choices.limits)
+        name = name if name in settings else full_name(package, name)
+        if (settings if name in settings else limits).pop(name, None) is None:
+            suggestion = did_you_mean(name, [*settings, *limits])
+            raise RunicError(f"Package {package.id} has no stored setting {name}.{suggestion}")
+        consent.configure((package.id, package.origin), settings, limits)
+    return name
+
+
+def _as_setting(name: str, value: str) -> str:
     try:
         size = len(value.encode())
     except UnicodeEncodeError:
         raise RunicError(f"The value of {name} is not UTF-8 text.") from None
     if "\0" in value or size > VALUE_LIMIT_BYTES:
         raise RunicError("A setting is an environment variable: it holds no NUL byte, and at most 100 KiB.")
-    with editing_config(catalog) as config:
-        package = catalog.registry.package(package_id)
-        name = full_name(package, name)
-        config.change(package.id, package.origin, settings={**package.choices.settings, name: value})
-    return package, name
+    return value
 
 
-def unset_setting(catalog: Catalog, package_id: str, name: str) -> str:
-    with editing_config(catalog) as config:
-        package = catalog.registry.package(package_id)
-        stored = dict(package.choices.settings)
-        name = name if name in stored else full_name(package, name)
-        if stored.pop(name, None) is None:
-            raise RunicError(f"Package {package.id} has no stored setting {name}.{did_you_mean(name, stored)}")
-        config.change(package.id, package.origin, settings=stored)
-    return name
+def _as_limit(package: Package, name: str, text: str) -> float:
+    if package.found.program and name not in package.limits:
+        raise RunicError(f"Package {package.id} has no limit {name}. Its limits are: {', '.join(package.limits)}.")
+    is_number = re.fullmatch(r"[0-9][0-9_]{0,20}(\.[0-9]+)?|\.[0-9]+", text := text.strip())
+    value = float(text.replace("_", "")) if is_number else -1.0
+    number = int(value) if value.is_integer() else value
+    if problems := _LIMITS.problems({name: number}):
+        raise RunicError(f"{joined(problems)}, with no unit. Nothing was stored.")
+    return number
 
 
-def full_name(package: Package, name: str) -> str:
-    """A declared setting may be named in any case, and without the package's prefix."""
-    declared = {setting.name for setting in package.description.settings}
-    spellings = (name, name.upper(), f"{package.id}_{name}".upper().replace("-", "_"))
-    name = next((spelling for spelling in spellings if spelling in declared), name)
-    if not re.fullmatch(SETTING_NAME_PATTERN, name):
-        raise RunicError("A setting's name has only letters, digits and underscores, and does not start with a digit.")
-    return name
+async def _try_out(host: "Host", package: Package, changed: Package, settings: Mapping[str, str]) -> Json | None:
+    """The description under the new settings. None if the package does not start, with them or without."""
+    try:
+        description = await host.supervisor.try_out(changed)
+        if problems := description_problems(description):
+            raise CallError(joined(problems))
+    except CallError as error:
+        try:
+            is_sound_without = not description_problems(await host.supervisor.try_out(package))
+        except CallError:
+            is_sound_without = False
+        if is_sound_without:
+            raise RunicError(f"Nothing was stored, because with that value {package.id} fails: {error}") from None
+        return None
+    known = {(problem.code, problem.path) for problem in package.offer.settings_problems}
+    rejections = [
+        problem
+        for problem in offer_of_description(description).settings_problems
+        if (problem.path and problem.path[0] in settings)
+        or (problem.code != "missing" and (problem.code, problem.path) not in known)
+    ]
+    if rejections:
+        raise RunicError(f"Nothing was stored, because {package.id} rejects it: {joined(rejections)}")
+    return description

@@ -1,106 +1,113 @@
-"""Turns packages, tools and guards on and off."""
+"""Turns packages, tools and guards on and off, and registers folders."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Sequence
+from pathlib import Path
 
+from plugins_sdk._channel import MANIFEST_NAME
 from runic_mcp.catalog import Catalog
-from runic_mcp.describer import failed_to_load
-from runic_mcp.errors import RunicError
-from runic_mcp.model import BUILTIN_ID, Package
-from runic_mcp.store.config import Config
-from runic_mcp.store.registrations import Registrations
-
-
-@contextmanager
-def editing_config(catalog: Catalog) -> Iterator[Config]:
-    """Lock the home, bring the catalog up to date, and save the config if the block ends well."""
-    with catalog.home.lock():
-        config = Config.read(catalog.home)
-        catalog.scan()
-        yield config
-        config.write(catalog.home)
+from runic_mcp.errors import RunicError, joined
+from runic_mcp.model import Found, Invalid, Package
+from runic_mcp.names import BUILTIN_ID
+from runic_mcp.sources.folders import DISCOVERED, read_folder
 
 
 def enable_package(catalog: Catalog, package_id: str, pass_env: Sequence[str] = ()) -> None:
-    with catalog.home.lock():
-        catalog.scan()
+    with catalog.editing() as consent:
         package = catalog.registry.package(package_id)
-        if package.problem and not failed_to_load(package):
-            raise RunicError(f"Package {package.id} is invalid: {package.problem}")
-        give_consent(catalog, package, pass_env)
+        if isinstance(package.state, Invalid):
+            raise RunicError(f"Package {package.id} is invalid: {package.state.reason}")
+        consent.enable((package.id, package.origin), pass_env)
 
 
-def give_consent(catalog: Catalog, package: Package, pass_env: Sequence[str] = ()) -> None:
-    """Call with the lock held. The switch is written last, so a write that fails leaves the package off."""
-    config = Config.read(catalog.home)
-    grants = list(dict.fromkeys([*config.choices(package).pass_env, *pass_env]))
-    config.change(package.id, package.origin, pass_env=grants, enabled=package.source == "pip")
-    if not package.is_folder:
-        config.write(catalog.home)
-        return
-    registrations = Registrations.read(catalog.home)
-    config.approve(package.location, package.id)
-    config.write(catalog.home)
-    registrations.switch(package.location, True)
-    registrations.write(catalog.home)
+def disable_package(catalog: Catalog, package_id: str) -> None:
+    """Switch off every claim to the id, even of packages that are gone."""
+    if package_id == BUILTIN_ID:
+        raise RunicError("The built-in package stays on. Switch off a tool of it with: runic mcp disable runic_limits")
+    with catalog.editing() as consent:
+        known = catalog.consent
+        origins = {found.origin for found in catalog.registry.found() if known.id_of(found) == package_id}
+        origins |= {folder for folder, known_id in known.enabled_folders().items() if known_id == package_id}
+        if not origins and not known.problems and all(known_id != package_id for known_id, _ in known.stored):
+            raise RunicError(catalog.registry.unknown("package", package_id, catalog.registry.by_id))
+        consent.disable(package_id, origins)
 
 
-def refuse_taken_id(catalog: Catalog, package: Package) -> None:
-    holder = catalog.registry.by_id.get(package.id)
-    if holder and holder.enabled and holder.origin != package.origin:
-        verb = "disable" if holder.source == "mcpservers" else "remove"
-        raise RunicError(
-            f"The id {package.id} is taken by {holder.origin}. Give the new package another id or, "
-            f"if it replaces that one, first run: runic mcp {verb} {package.id}"
-        )
+def reload_package(catalog: Catalog, package_id: str) -> None:
+    with catalog.editing() as consent:
+        package = catalog.registry.package(package_id)
+        if isinstance(package.state, Invalid):
+            raise RunicError(f"Package {package.id} is invalid: {package.state.reason}")
+        if not package.choices.enabled:
+            raise RunicError(f"Package {package.id} is disabled. Enable it with: runic mcp enable {package.id}")
+        consent.reload(package.id)
 
 
 def make_guard(catalog: Catalog, package: Package) -> None:
-    if not package.description.guard_hooks:
+    if not package.offer.guard_hooks:
         raise RunicError(
             f"Package {package.id} is enabled, but cannot be a guard: "
             "it has neither runic_before_call nor runic_after_call."
         )
-    with editing_config(catalog) as config:
-        config.change(package.id, package.origin, guard=True)
+    with catalog.editing() as consent:
+        consent.make_guard((package.id, package.origin))
 
 
-def disable_package(catalog: Catalog, package_id: str) -> None:
-    """Switch off every claim to the id, even of packages that are gone, and withdraw their grants."""
-    if package_id == BUILTIN_ID:
-        raise RunicError("The built-in package stays on. Switch off a tool of it with: runic mcp disable runic_limits")
-    with catalog.home.lock():
-        catalog.scan()
-        registry = catalog.registry
-        origins = {package.origin for package in registry.packages if package.id == package_id}
-        origins |= {folder for folder, known_id in catalog.enabled_folders().items() if known_id == package_id}
-        if folders := [origin for origin in origins if origin.startswith("/")]:
-            registrations = Registrations.read(catalog.home)
-            for folder in folders:
-                registrations.switch(folder, False)
-            registrations.write(catalog.home)
-        config = Config.read(catalog.home)
-        origins |= {origin for claimed_id, origin in registry.choices if claimed_id == package_id}
-        if not origins:
-            raise RunicError(registry.unknown("package", package_id, registry.by_id))
-        for origin in origins:
-            config.change(package_id, origin, enabled=False, guard=False, pass_env=[])
-        config.write(catalog.home)
+def switch_tool(catalog: Catalog, name: str, on: bool) -> Package:
+    with catalog.editing() as consent:
+        package, tool = catalog.registry.named(name)
+        assert tool is not None
+        hidden = set(package.choices.hidden_tools) - {tool.name}
+        consent.hide_tools((package.id, package.origin), hidden if on else {*hidden, tool.name})
+    return package
 
 
 def forget_missing(catalog: Catalog, package_id: str) -> None:
     """Drop the settings and choices of an id that no package has any more."""
+    keys = [key for key in catalog.consent.stored if key[0] == package_id]
     disable_package(catalog, package_id)
-    with editing_config(catalog) as config:
-        for known_id, origin in config.all_choices():
-            if known_id == package_id:
-                config.forget(known_id, origin)
+    with catalog.editing() as consent:
+        consent.forget(keys)
 
 
-def switch_tool(catalog: Catalog, name: str, on: bool) -> Package:
-    with editing_config(catalog) as config:
-        package, tool = catalog.registry.named(name)
-        assert tool is not None
-        hidden = set(package.choices.hidden_tools) - {tool.name}
-        config.change(package.id, package.origin, hidden_tools=sorted(hidden if on else {*hidden, tool.name}))
-    return package
+def refuse_taken_id(catalog: Catalog, found: Found) -> None:
+    holder = catalog.registry.by_id.get(found.id or "")
+    if holder and holder.choices.enabled and holder.origin != found.origin:
+        verb = "disable" if holder.found.source == DISCOVERED else "remove"
+        raise RunicError(
+            f"The id {holder.id} is taken by {holder.origin}. Give the new package another id or, "
+            f"if it replaces that one, first run: runic mcp {verb} {holder.id}"
+        )
+
+
+def resolve_folder(typed: str) -> Path:
+    """The folder that the user means by a relative path, `~`, or the path of its manifest."""
+    path = Path(os.path.expanduser(typed))
+    return Path(os.path.realpath(path.parent if path.name == MANIFEST_NAME else path))
+
+
+def existing_folder(typed: str) -> Path:
+    folder = resolve_folder(typed)
+    if not os.path.isdir(folder):
+        raise RunicError(f"{folder} is not a folder. Give the folder that holds {MANIFEST_NAME}.")
+    return folder
+
+
+def add_folder(catalog: Catalog, typed: str) -> Package:
+    found = read_folder(str(existing_folder(typed)))
+    if found.problems or not found.id:
+        raise RunicError(f"Cannot add {found.location}: {joined(found.problems)}")
+    with catalog.editing() as consent:
+        refuse_taken_id(catalog, found)
+        consent.enable((found.id, found.origin), by_path=True)
+    return catalog.registry.package(found.id)
+
+
+def drop_registration(catalog: Catalog, found: Found) -> None:
+    if found.source == DISCOVERED:
+        raise RunicError(
+            f"{found.location} is found in {catalog.home.packages_folder}. Move its folder or its link out of there"
+            + (f", or run: runic mcp disable {found.id}" if found.id else ".")
+        )
+    with catalog.editing() as consent:
+        consent.unregister(found.location)

@@ -4,17 +4,19 @@ It polls. A look costs one `stat` a file, needs no watch limits, and works for a
 """
 
 import asyncio
-from contextlib import suppress
+import logging
 
 from mcp import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ToolsListChanged
 
+from runic_mcp.catalog.registry import Registry
 from runic_mcp.host import Host
-from runic_mcp.registry import Registry
 
 _POLL_SECONDS = 0.75
 # Long enough for most packs to be described, so that one change makes one notification.
 _DESCRIBE_PATIENCE_SECONDS = 0.7
+
+_logger = logging.getLogger(__name__)
 
 
 class Changes:
@@ -35,18 +37,24 @@ class Changes:
         self._has_listed = True
 
     async def follow(self) -> None:
+        await self._host.supervisor.describe_missing(0, retry=True)
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            with suppress(OSError):  # Such as no descriptor left. The next look tries again.
-                self._host.catalog.refresh()
-            self._host.packs.retire_unneeded(self._host.catalog.registry.by_id)
-            await self._host.describer.settle(_DESCRIBE_PATIENCE_SECONDS)
-            self._look()
-            if self._has_news:
-                self._has_news = False
-                await self.bus.publish(ToolsListChanged())
-                if self.handshake_session:
-                    await self.handshake_session.send_tool_list_changed()
+            try:
+                await self._catch_up()
+            except Exception:
+                _logger.exception("Following changes failed, and is tried again")
+
+    async def _catch_up(self) -> None:
+        self._host.catalog.refresh()
+        self._host.supervisor.stop_unneeded()
+        await self._host.supervisor.describe_missing(_DESCRIBE_PATIENCE_SECONDS, retry=True)
+        self._look()
+        if self._has_news:
+            self._has_news = False
+            await self.bus.publish(ToolsListChanged())
+            if self.handshake_session:
+                await self.handshake_session.send_tool_list_changed()
 
     def _look(self) -> None:
         if self._registry is not self._host.catalog.registry:
@@ -57,6 +65,6 @@ class Changes:
 
 def _outline(registry: Registry) -> list[tuple[object, ...]]:
     return [
-        (package.revision, package.enabled, package.problem, package.choices.hidden_tools, *package.tools)
-        for package in registry.packages
+        (package.revision, package.choices.enabled, package.problem, package.choices.hidden_tools, *package.offer.tools)
+        for package in registry.by_id.values()
     ]

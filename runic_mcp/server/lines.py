@@ -1,5 +1,6 @@
 """JSON-RPC messages as lines of bytes, with no I/O. Memory stays bounded whatever arrives."""
 
+import json
 import re
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,7 +12,10 @@ from pydantic_core import from_json
 from runic_mcp.model import REQUEST_LIMIT_BYTES
 
 _EDGE_BYTES = 512
-_ID_AT_END = re.compile(rb'[,{]\s*"id"\s*:\s*(-?\d+|"[^"\\]*")\s*(?:,\s*"\w+"\s*:\s*"[^"\\]*"\s*)*}\s*$')
+_ID = rb'\s*"id"\s*:\s*(-?(?:0|[1-9]\d{0,99})|"[^"\\]*")\s*'
+_TEXT_MEMBER = rb'\s*"\w+"\s*:\s*"[^"\\]*"\s*'
+_ID_AT_START = re.compile(rb"\s*{(?:%s,){0,9}%s," % (_TEXT_MEMBER, _ID))
+_ID_AT_END = re.compile(rb"[,{]%s(?:,%s)*}\s*$" % (_ID, _TEXT_MEMBER))
 
 
 class Line(NamedTuple):
@@ -78,13 +82,13 @@ def encode_line(message: types.JSONRPCMessage) -> bytes:
 
 
 def _find_id(data: bytearray) -> types.RequestId | None:
-    """Clients write the id first or last. With it, a refusal reaches the caller that is waiting."""
-    with suppress(ValueError):
-        if at_end := _ID_AT_END.search(data[-_EDGE_BYTES:]):
-            found: types.RequestId = from_json(at_end[1])
-            return found
-        # Up to a comma, so that a number is not cut short.
-        match from_json(data[:_EDGE_BYTES].rpartition(b",")[0] + b",", allow_partial=True):
-            case {"id": int() | str() as request_id} if not isinstance(request_id, bool):
-                return request_id
-    return None
+    """With the id, a refusal reaches the caller that is waiting. In a line that is cut, it must be first or last."""
+    found = None
+    try:
+        # This parser takes what ours refuses, such as a lone surrogate or NaN.
+        found = json.loads(data.decode(errors="replace")).get("id")
+    except (ValueError, RecursionError, AttributeError):
+        if edge := _ID_AT_START.match(data) or _ID_AT_END.search(data[-_EDGE_BYTES:]):
+            found = json.loads(edge[1].decode(errors="replace"), strict=False)
+    is_usable = type(found) is int or (isinstance(found, str) and found.encode(errors="replace").decode() == found)
+    return found if is_usable else None

@@ -5,16 +5,18 @@ from collections import deque
 
 from mcp import ServerSession
 
+from runic_mcp.model import Caller
+
 _REPORTS_KEPT = 64
 
 
-class ProgressRelay:
+class ProgressRelay(Caller):
     def __init__(self, session: ServerSession) -> None:
         self._session = session
         self._reports: deque[tuple[float, float | None, str | None]] = deque(maxlen=_REPORTS_KEPT)
         self._sender: asyncio.Task[None] | None = None
 
-    def report(self, done: float, total: float | None, message: str | None) -> None:
+    def progress(self, done: float, total: float | None, message: str | None) -> None:
         self._reports.append((done, total, message))
         if not self._sender or self._sender.done():
             self._sender = asyncio.create_task(self._send())

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from collections.abc import Callable
 from typing import Any
 
 from mcp import types
@@ -16,20 +17,28 @@ from runic_mcp.server.stdio import Stdio
 
 SERVER_NAME = "runic"
 
+_CLIENT_POLL_SECONDS = 1.0
 
-async def serve(host: Host, search: bool) -> None:
+
+async def serve(host: Host, search: bool, client_has_gone: Callable[[], bool]) -> None:
     changes = Changes(host)
     server = _build_server(Handlers(host, changes, search), changes)
     stdio = Stdio(host.may_start_calls)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stdio.stop)
-    host.describer.retry_failed()
-    follower = asyncio.create_task(changes.follow())
+    host.start_task(changes.follow())
+    host.start_task(_stop_with_the_client(stdio, client_has_gone))
     try:
         await server.run(stdio, stdio, server.create_initialization_options(NotificationOptions(tools_changed=True)))
     finally:
-        follower.cancel()
         await stdio.close()
+
+
+async def _stop_with_the_client(stdio: Stdio, client_has_gone: Callable[[], bool]) -> None:
+    """Stdin does not end with the client if some other process has inherited it."""
+    while stdio.has_reader() and not client_has_gone():
+        await asyncio.sleep(_CLIENT_POLL_SECONDS)
+    stdio.stop()
 
 
 def _build_server(handlers: Handlers, changes: Changes) -> Server[Any]:

@@ -1,6 +1,8 @@
 """The SDK's read and write streams on non-blocking stdin and stdout, without the stock transport's thread hops.
 
-Reading stops while too much is unanswered or unwritten, and end-of-file is held back until the calls have finished.
+While much is unanswered, reading waits for answers, so that a long run of quick calls is paced and not refused. If the
+answers do not come soon, reading goes on: a cancellation, a ping or another package's call may be next in line. Only a
+client that does not read its answers stops it for good. End-of-file is held back until the calls have finished.
 """
 
 import asyncio
@@ -14,13 +16,15 @@ import anyio
 from mcp import types
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
-from runic_mcp.runners.pipes import Inlet, Outlet
+from runic_mcp.process.pipes import PipeReader, PipeWriter
 from runic_mcp.server.lines import Line, LineSplitter, Refused, encode_line, parse_line
 
-OPEN_REQUESTS_LIMIT = 1024
 FINISH_SECONDS = 3.0
 
-_OPEN_BYTES_LIMIT = 64 * 2**20
+# Both are below what one package's queue holds.
+_PACED_REQUESTS = 768
+_PACED_BYTES = 32 * 2**20
+_PACING_SECONDS = 1.0
 _READ_AHEAD_BYTES = 2**16
 _BACKLOG_BYTES = 2**20
 
@@ -35,17 +39,22 @@ class Stdio:
         self._unread_bytes = 0
         self._open: dict[types.RequestId, list[int]] = {}
         self._open_count = self._open_bytes = 0
+        self._pacing: asyncio.TimerHandle | None = None
+        self._is_overdue = False
         self._waiter: asyncio.Future[None] | None = None
         self._input_ended = self._stopping = False
         self._was_blocking = {descriptor: os.get_blocking(descriptor) for descriptor in (0, 1)}
-        self._output = Outlet(os.dup(1), self._on_drained)
-        self._input = Inlet(os.dup(0), self._on_data)
+        self._output = PipeWriter(os.dup(1), self._on_drained)
+        self._input = PipeReader(os.dup(0), self._on_data)
 
     def stop(self) -> None:
         """End now, without waiting for calls."""
         self._stopping = True
         self._has_room.set()
         self._wake()
+
+    def has_reader(self) -> bool:
+        return self._output.has_reader()
 
     async def close(self) -> None:
         """Let the client take the last answers, and leave a shared terminal as it was."""
@@ -120,8 +129,20 @@ class Stdio:
         return line
 
     def _can_take_more(self) -> bool:
-        within_limits = self._open_count < OPEN_REQUESTS_LIMIT and self._open_bytes < _OPEN_BYTES_LIMIT
-        return within_limits and self._has_room.is_set()
+        load = max(self._open_count / _PACED_REQUESTS, self._open_bytes / _PACED_BYTES)
+        if self._pacing and load < 2 / 3:
+            self._pacing.cancel()
+            self._pacing, self._is_overdue = None, False
+        elif not self._pacing and load >= 1:
+            self._pacing = self._loop.call_later(_PACING_SECONDS, self._stop_pacing)
+        return (not self._pacing or self._is_overdue) and self._has_room.is_set()
+
+    def _stop_pacing(self) -> None:
+        if self._has_room.is_set():
+            self._is_overdue = True
+            self._wake()
+        else:  # It is the client that is slow.
+            self._pacing = self._loop.call_later(_PACING_SECONDS, self._stop_pacing)
 
     def _admit(self, message: types.JSONRPCMessage, size: int) -> SessionMessage:
         # A subscription stays open for good, so it is no call to wait for.
@@ -130,9 +151,8 @@ class Stdio:
         self._open.setdefault(message.id, []).append(size)
         self._open_count += 1
         self._open_bytes += size
-        return SessionMessage(
-            message, ServerMessageMetadata(on_request_unanswered=partial(self._cancelled, message.id))
-        )
+        on_cancelled = partial(self._cancelled, message.id)
+        return SessionMessage(message, ServerMessageMetadata(request_context=size, on_request_unanswered=on_cancelled))
 
     async def _cancelled(self, request_id: types.RequestId) -> None:
         self._settle(request_id)

@@ -1,10 +1,13 @@
 """The package of tools that run in the host."""
 
-from typing import Any
+from dataclasses import dataclass
 
 from runic_mcp import __version__
-from runic_mcp.model import BUILTIN_ID, Builtin, Description, Package, Tool
+from runic_mcp.model import Found, Offer, Program, Tool
+from runic_mcp.names import BUILTIN_ID
 from runic_mcp.schemas import Schema
+from runic_mcp.sources import Scan
+from runic_mcp.store.consent import Consent
 from runic_mcp.store.home import Home
 
 READ_ONLY = {"readOnlyHint": True, "openWorldHint": False}
@@ -29,24 +32,17 @@ _TOOLS = [
 ]
 
 
-def builtin_package(home: Home) -> Package:
-    # The usage code is imported at the first call, to keep it out of every start-up.
-    def limits(provider: str | None = None) -> dict[str, Any]:
-        from runic_mcp.usage.reports import limits_report
+@dataclass(frozen=True)
+class Builtin(Program):
+    backend = "runic_mcp.backends.builtin"
 
-        return limits_report(home, provider)
 
-    def health() -> dict[str, Any]:
-        from runic_mcp.usage.reports import health_report
+class BuiltinSource:
+    def __init__(self, home: Home) -> None:
+        offer = Offer({tool.name: tool for tool in _TOOLS})
+        self._found = Found(
+            "built-in", "built-in", "built-in", BUILTIN_ID, "Runic built-in", __version__, Builtin(), offer=offer
+        )
 
-        return health_report(home)
-
-    return Package(
-        id=BUILTIN_ID,
-        source="built-in",
-        location="built-in",
-        name="Runic built-in",
-        version=__version__,
-        program=Builtin({"limits": limits, "health": health}),
-        description=Description({tool.name: tool for tool in _TOOLS}),
-    )
+    def scan(self, consent: Consent) -> Scan:
+        return Scan([self._found], {})

@@ -2,71 +2,118 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from plugins_sdk._run import MANIFEST_NAME
-from runic_mcp.errors import RunicError
-from runic_mcp.model import Executable, Package, PythonCode, Source
-from runic_mcp.sources.manifest import as_description, is_valid_id, manifest_problems, read_manifest
-from runic_mcp.sources.packs import host_import_path
-from runic_mcp.sources.python_files import stamp_python_tree
-from runic_mcp.stamps import take_stamps
+from plugins_sdk._channel import MANIFEST_NAME
+from runic_mcp.errors import Problem, RunicError, joined
+from runic_mcp.model import DEFAULT_LIMITS, Found, Program
+from runic_mcp.names import is_valid_id
+from runic_mcp.process.system import default_memory_limit_mb
+from runic_mcp.sources import Scan, is_current
+from runic_mcp.sources.manifest import manifest_problems, offer_of_manifest, read_manifest
+from runic_mcp.sources.python_code import PythonCode, host_import_path, stamp_python_tree
+from runic_mcp.store.consent import Consent
+from runic_mcp.store.files import take_stamps
 from runic_mcp.store.home import Home
 
-
-def locate_folders(home: Home, registered: Iterable[str]) -> dict[str, Source]:
-    """Each package folder once, by its resolved path."""
-    found: dict[str, Source] = {}
-    with suppress(OSError):
-        for child in sorted(home.packages_folder.iterdir()):
-            if not child.name.startswith((".", "__MACOSX")) and os.path.isdir(child):
-                found[os.path.realpath(child)] = "mcpservers"
-    for path in registered:
-        # For a folder that was deleted from mcpservers/, the entry is only a remembered switch.
-        if os.path.dirname(path) != os.path.realpath(home.packages_folder):
-            found.setdefault(path, "registered")
-    return found
+DISCOVERED, REGISTERED = "mcpservers", "registered"
 
 
-def read_folder(path: str, source: Source) -> Package:
+@dataclass(frozen=True)
+class Executable(Program):
+    backend = "runic_mcp.backends.executable"
+
+    path: str
+    folder: str
+
+    def default_limits(self) -> Mapping[str, float]:
+        return {**DEFAULT_LIMITS, "max_output_bytes": 64 * 2**10, "max_memory_mb": default_memory_limit_mb()}
+
+    def commands(self) -> tuple[str, ...]:
+        interpreter = self.interpreter()
+        return (interpreter,) if interpreter and os.sep not in interpreter else ()
+
+    def first_line(self) -> bytes | None:
+        with suppress(OSError), open(self.path, "rb") as file:
+            return file.readline(512)
+        return None
+
+    def interpreter(self) -> str | None:
+        """The program that the #! line asks for, looking past `env`."""
+        line = self.first_line() or b""
+        words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
+        if words and os.path.basename(words[0]) == "env":
+            words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
+        return words[0] if words else None
+
+
+class FolderSource:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._known: dict[tuple[str, str, str], Found] = {}
+
+    def scan(self, consent: Consent) -> Scan:
+        watched = take_stamps([self._home.packages_folder])
+        places: dict[str, tuple[str, str, str]] = {}
+        with suppress(OSError):
+            for child in sorted(self._home.packages_folder.iterdir()):
+                if not child.name.startswith((".", "__MACOSX")) and os.path.isdir(child):
+                    path = os.path.realpath(child)
+                    places[path] = path, DISCOVERED, str(child)
+        inside = os.path.join(os.path.realpath(self._home.root), self._home.packages_folder.name)
+        for path in consent.registered_folders(path for path in places if os.path.dirname(path) != inside):
+            places.setdefault(path, (path, REGISTERED, path))
+        previous, self._known = self._known, {}
+        for place in places.values():
+            known = previous.get(place)
+            self._known[place] = known if known and is_current(known) else read_folder(*place)
+        return Scan(list(self._known.values()), watched)
+
+
+def read_folder(path: str, source: str = REGISTERED, found_at: str | None = None) -> Found:
+    """`found_at` may be a link to the folder. It is the path to watch, so that deleting the link is a change."""
     folder = Path(path)
-    package = Package("", source, path, files=take_stamps([folder / MANIFEST_NAME]))
-    # Only a broken package watches its folder, so that a tool may keep data there.
-    unmended = take_stamps([folder])
+    found = Found(source, path, path, files=take_stamps([Path(found_at or path, MANIFEST_NAME)]))
+    # Only an invalid package watches its folder, so that a tool may keep data there.
+    unfixed = take_stamps([folder])
+
+    def invalid(code: str, message: str) -> Found:
+        return replace(found, problems=(Problem(code, message),), watched_paths=unfixed)
+
+    if path.encode(errors="replace").decode() != path:
+        return invalid("path", "its path is not UTF-8 text, so it cannot be stored; rename the folder")
+    if (real := os.path.realpath(path)) != path:
+        return invalid("path", f"it now leads to {real}; remove this registration, and add that folder")
     try:
-        if path.encode(errors="replace").decode() != path:
-            raise RunicError("its path is not UTF-8 text, so it cannot be stored; rename the folder")
-        if (real := os.path.realpath(path)) != path:
-            raise RunicError(f"it now leads to {real}; remove this registration, and add that folder")
         manifest = read_manifest(folder)
     except RunicError as error:
-        return replace(package, problem=str(error), surroundings=unmended)
+        return invalid("unreadable", str(error))
 
     given = manifest if isinstance(manifest, dict) else {}
-    texts = {key: value for key, value in given.items() if isinstance(value, str)}
-    files = package.files | take_stamps(folder / texts[key] for key in ("executable", "module") if key in texts)
-    package = replace(package, id=texts["id"] if is_valid_id(texts.get("id", "")) else "", files=files)
+    named = (given[key] for key in ("executable", "module") if isinstance(given.get(key), str))
+    files = found.files | take_stamps(folder / name for name in named)
+    found = replace(found, id=given["id"] if is_valid_id(given.get("id")) else None, files=files)
     if problems := manifest_problems(manifest, folder):
-        return replace(package, problem=f"{MANIFEST_NAME}: {'; '.join(problems)}", surroundings=unmended)
+        return invalid("manifest", f"{MANIFEST_NAME}: {joined(problems)}")
 
-    package = replace(
-        package,
+    found = replace(
+        found,
         name=manifest["name"],
         version=manifest["version"],
         program=Executable(os.path.realpath(folder / manifest["executable"]), path),
-        description=as_description(manifest, from_code=False),
+        offer=offer_of_manifest(manifest),
         timeout_seconds=manifest.get("timeoutSeconds"),
         system_environment=manifest.get("systemEnvironment", False),
     )
-    return with_module(package, manifest["module"]) if "module" in manifest else package
+    return with_module(found, manifest["module"]) if "module" in manifest else found
 
 
-def with_module(package: Package, module: str) -> Package:
+def with_module(found: Found, module: str) -> Found:
     """The folder package, run like a pack from one of its Python files."""
-    folder = package.location
+    folder = found.location
     sources, subfolders = stamp_python_tree(folder)
     code = PythonCode(os.path.realpath(os.path.join(folder, module)), sys.executable, host_import_path(), folder)
-    return replace(package, program=code, files=package.files | sources, surroundings=subfolders)
+    return replace(found, program=code, files=found.files | sources, watched_paths=subfolders)

@@ -2,22 +2,25 @@
 
 import json
 import os
-import re
 import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from plugins_sdk._run import MANIFEST_NAME
-from runic_mcp.errors import RunicError
-from runic_mcp.model import BUILTIN_ID, Description, Setting, Tool
-from runic_mcp.schemas import SWITCH_RULE, FileFormat, Schema, read_json
-from runic_mcp.store.config import SECONDS_RULE, SETTING_NAME_PATTERN
+from plugins_sdk._channel import MANIFEST_NAME
+from runic_mcp.errors import Problem, RunicError
+from runic_mcp.model import Json, Offer, Setting, Tool
+from runic_mcp.names import BUILTIN_ID, ID_PATTERN, ID_RULE, SETTING_NAME_PATTERN
+from runic_mcp.schemas import Schema
+from runic_mcp.schemas.cost import MAX_COMPILE_MS
+from runic_mcp.schemas.explain import field_path
+from runic_mcp.schemas.parsing import read_json
+from runic_mcp.store.formats import SECONDS_RULE, SWITCH_RULE, FileFormat
 
 MANIFEST_LIMIT_BYTES = 2**20
-ID_RULE = f"a lower-case letter, then up to 47 lower-case letters, digits or hyphens, and not {BUILTIN_ID}"
 
-_ID_PATTERN = "^[a-z][a-z0-9-]{0,47}$"
+_ALL_SCHEMAS_COMPILE_MS = 3000
+
 _TEXT = {"rule": "a string that is not empty", "type": "string", "pattern": r"\S"}
 _ANY_TEXT = {"rule": "a string", "type": "string"}
 _FILE = {"rule": "a relative path inside the folder", "type": "string", "pattern": r"^[^/\x00][^\x00]*$"}
@@ -77,7 +80,7 @@ _MANIFEST = FileFormat(
         "required": ["apiVersion", "id", "name", "version", "executable", "tools"],
         "properties": {
             "apiVersion": {"rule": "the number 1", "const": 1},
-            "id": {"rule": ID_RULE, "type": "string", "pattern": _ID_PATTERN, "not": {"const": BUILTIN_ID}},
+            "id": {"rule": ID_RULE, "type": "string", "pattern": ID_PATTERN, "not": {"const": BUILTIN_ID}},
             "name": _TEXT,
             "version": _TEXT,
             "executable": _FILE,
@@ -91,10 +94,6 @@ _MANIFEST = FileFormat(
 )
 MANIFEST_KEYS = tuple(_MANIFEST.definition["properties"])
 TOOL_KEYS = tuple(_MANIFEST.definition["properties"]["tools"]["items"]["properties"])
-
-
-def is_valid_id(package_id: str) -> bool:
-    return re.fullmatch(_ID_PATTERN, package_id) is not None and package_id != BUILTIN_ID
 
 
 def read_manifest(folder: Path) -> Any:
@@ -119,65 +118,89 @@ def read_manifest(folder: Path) -> Any:
         raise RunicError(f"{MANIFEST_NAME} cannot be used: {error}") from None
 
 
-def manifest_problems(manifest: Any, folder: Path) -> list[str]:
-    """Every broken rule, each with its field."""
+def manifest_problems(manifest: Any, folder: Path) -> list[Problem]:
     problems = _MANIFEST.problems(manifest)
     if not isinstance(manifest, dict):
         return problems
     for key in ("executable", "module"):
-        well_formed = key in manifest and not any(problem.startswith(key) for problem in problems)
-        if well_formed and (problem := _file_problem(folder, manifest[key], must_execute=key == "executable")):
-            problems.append(f"{key} {problem}")
+        is_well_formed = key in manifest and not problems_in(problems, key)
+        if is_well_formed and (cause := _file_problem(folder, manifest[key], must_execute=key == "executable")):
+            problems.append(Problem("file", f"{key} {cause}", (key,)))
     return problems + _tool_problems(manifest.get("tools"))
 
 
-def description_problems(description: dict[str, Any]) -> list[str]:
-    """The broken rules in what a pack's code describes, with each tool under its name."""
-    problems = _DESCRIPTION.problems(description) + _tool_problems(description["tools"])
-    names = [tool["name"] for tool in description["tools"]]
-    return [re.sub(r"^tools\[(\d+)]\.", lambda index: f"tool {names[int(index[1])]}: ", text) for text in problems]
+def description_problems(description: Json) -> list[Problem]:
+    """The broken rules in what a package's code describes, with each tool under its name."""
+    problems = []
+    for problem in _DESCRIPTION.problems(description) + _tool_problems(description["tools"]):
+        match problem.path:
+            case ("tools", int(index), _, *_):
+                rest = problem.message.removeprefix(f"{field_path(problem.path[:2])}.")
+                problem = problem._replace(message=f"tool {description['tools'][index]['name']}: {rest}")
+        problems.append(problem)
+    return problems
 
 
-def as_description(document: dict[str, Any], from_code: bool) -> Description:
-    """Read a manifest or a pack's description that has no problems."""
-    tools = {
-        entry["name"]: Tool(
-            name=entry["name"],
-            description=entry["description"],
-            input_schema=Schema(entry["inputSchema"]),
-            output_schema=Schema(entry["outputSchema"]) if "outputSchema" in entry else None,
-            title=entry.get("title"),
-            annotations=entry.get("annotations"),
-            timeout_seconds=entry.get("timeoutSeconds"),
-            wraps_result=from_code and entry.get("wrapsResult", False),
-        )
-        for entry in document["tools"]
-    }
-    settings = tuple(
-        Setting(
-            name=entry["name"],
-            description=entry.get("description", ""),
-            required=entry.get("required", False),
-            secret=entry.get("secret", False),
-            default=entry["default"] if from_code and not entry["secret"] else None,
-        )
-        for entry in document.get("settings", ())
-    )
-    if not from_code:
-        return Description(tools, settings)
-    return Description(
-        tools, settings, document["settingsProblem"], tuple(document["guardHooks"]), tuple(document["leftOut"])
+def problems_in(problems: list[Problem], *keys: str) -> list[Problem]:
+    """Those under one of these keys of the document."""
+    return [problem for problem in problems if problem.path and problem.path[0] in keys]
+
+
+def offer_of_manifest(manifest: Json) -> Offer:
+    """Read a manifest that has no problems."""
+    tools = {entry["name"]: _as_tool(entry, "never") for entry in manifest["tools"]}
+    return Offer(tools, tuple(_as_setting(entry, None) for entry in manifest.get("settings", ())))
+
+
+def offer_of_description(description: Json) -> Offer:
+    """Read what a package's own process said of it, which has a manifest's form and some more keys."""
+    return Offer(
+        {entry["name"]: _as_tool(entry, entry.get("wraps", "never")) for entry in description["tools"]},
+        tuple(_as_setting(entry, entry.get("default")) for entry in description.get("settings", ())),
+        tuple(Problem(code, message, tuple(path)) for code, message, path in description.get("settingsProblems", ())),
+        tuple(description.get("guardHooks", ())),
+        tuple(description.get("unregisteredTools", ())),
     )
 
 
-def _tool_problems(tools: Any) -> list[str]:
+def _as_tool(entry: Json, wraps: Any) -> Tool:
+    return Tool(
+        name=entry["name"],
+        description=entry["description"],
+        input_schema=Schema(entry["inputSchema"]),
+        output_schema=Schema(entry["outputSchema"]) if "outputSchema" in entry else None,
+        title=entry.get("title"),
+        annotations=entry.get("annotations"),
+        timeout_seconds=entry.get("timeoutSeconds"),
+        wraps=wraps,
+    )
+
+
+def _as_setting(entry: Json, default: str | None) -> Setting:
+    flags = entry.get("required", False), entry.get("secret", False)
+    return Setting(entry["name"], entry.get("description", ""), *flags, default)
+
+
+def _tool_problems(tools: Any) -> list[Problem]:
     entries = [tool if isinstance(tool, dict) else {} for tool in tools] if isinstance(tools, list) else []
     names = Counter(entry["name"] for entry in entries if isinstance(entry.get("name"), str))
-    problems = [f"tools has {count} tools named {name}; rename one" for name, count in names.items() if count > 1]
-    for index, entry in enumerate(entries):
-        for key in ("inputSchema", "outputSchema"):
-            if isinstance(entry.get(key), dict) and (defect := Schema(entry[key]).defect()):
-                problems.append(f"tools[{index}].{key} is not a valid schema: {defect}")
+    problems = [
+        Problem("duplicate", f"tools has {count} tools named {name}; rename one", ("tools",))
+        for name, count in names.items()
+        if count > 1
+    ]
+    schemas = {
+        ("tools", index, key): Schema(entry[key])
+        for index, entry in enumerate(entries)
+        for key in ("inputSchema", "outputSchema")
+        if isinstance(entry.get(key), dict)
+    }
+    if sum(min(schema.compile_ms, MAX_COMPILE_MS) for schema in schemas.values()) > _ALL_SCHEMAS_COMPILE_MS:
+        cause = f"could take over {_ALL_SCHEMAS_COMPILE_MS // 1000} s to compile, which is the limit"
+        return [*problems, Problem("schema", f"its schemas {cause}; use fewer or shorter patterns", ("tools",))]
+    for path, schema in schemas.items():
+        if defect := schema.defect():
+            problems.append(Problem("schema", f"{field_path(path)} is not a valid schema: {defect}", path))
     return problems
 
 

@@ -1,67 +1,69 @@
 """Packs: the `runic_mcp` entry points beside the host, and in the environments that `install` made."""
 
 import os
-import re
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from importlib_metadata import Distribution
 
-from plugins_sdk.hookspecs import PROJECT
-from runic_mcp.model import Package, PythonCode
-from runic_mcp.sources.manifest import ID_RULE, is_valid_id
-from runic_mcp.sources.python_files import stamp_python_tree
-from runic_mcp.stamps import Stamps, take_stamps
+from plugins_sdk._channel import ENTRY_POINT_GROUP
+from runic_mcp.errors import Problem
+from runic_mcp.model import Found
+from runic_mcp.names import ID_RULE, is_valid_id, normalize_distribution
+from runic_mcp.sources import Scan, is_current
+from runic_mcp.sources.python_code import PythonCode, host_import_path, stamp_python_tree
+from runic_mcp.store.consent import Consent
+from runic_mcp.store.files import stamp, take_stamps, unchanged
 from runic_mcp.store.home import Home
 
-
-@dataclass(frozen=True)
-class FoundPacks:
-    packages: list[Package]
-    watched: Stamps
-    """A change to one of these may have added or removed a pack."""
+SOURCE = "pip"
 
 
-@cache
-def host_import_path() -> tuple[str, ...]:
-    # The first entry is the script's folder or the working directory, where nothing is installed.
-    return tuple(os.path.abspath(entry) for entry in sys.path[0 if sys.flags.safe_path else 1 :])
+class PackSource:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._last: Scan | None = None
+
+    def scan(self, consent: Consent) -> Scan:
+        if not (self._last and unchanged(self._last.watched_paths) and all(map(is_current, self._last.found))):
+            self._last = _find_packs(self._home)
+        return self._last
 
 
-def normalize_name(distribution: str) -> str:
-    return re.sub(r"[-_.]+", "-", distribution).lower()
-
-
-def find_packs(home: Home) -> FoundPacks:
+def _find_packs(home: Home) -> Scan:
     watched = take_stamps([home.packs, *host_import_path()])
-    by_distribution: dict[str, list[Package]] = {}
+    by_distribution: dict[str, list[Found]] = {}
     for link in _children(home.packs):
         if os.path.islink(link):
-            by_distribution[link.name] = read_environment(Path(os.path.realpath(link)), link.name)
+            by_distribution[link.name] = read_environment(Path(os.path.realpath(link)), link)
+    beside_the_host = PythonCode("", sys.executable, host_import_path())
     for metadata in (path for entry in host_import_path() for path in metadata_folders(Path(entry))):
         if metadata.suffix == ".dist-info" and not os.path.exists(metadata / "RECORD"):
             watched |= take_stamps([metadata])  # An installer may still be writing it.
-        if packages := _read_distribution(metadata, sys.executable, host_import_path()):
-            by_distribution.setdefault(packages[0].location, packages)
-    return FoundPacks([package for _, packages in sorted(by_distribution.items()) for package in packages], watched)
+        if packs := _read_distribution(metadata, beside_the_host, metadata):
+            by_distribution.setdefault(packs[0].location, packs)
+    return Scan([pack for _, packs in sorted(by_distribution.items()) for pack in packs], watched)
 
 
-def read_environment(environment: Path, distribution: str) -> list[Package]:
-    """The packs of the one distribution that an environment was made for."""
-    python = str(environment / "bin/python")
-    for site in environment.glob("lib/python*/site-packages"):
-        for metadata in metadata_folders(site):
-            if normalize_name(metadata.name.partition("-")[0]) == distribution:
-                packages = _read_distribution(metadata, python, (str(site),))
-                if os.path.exists(python):
-                    return packages
-                problem = "the Python that it was installed with is gone; install it again"
-                return [replace(package, problem=problem) for package in packages]
-    return [Package("", "pip", distribution, problem=f"its environment {environment} is damaged; install it again")]
+def read_environment(environment: Path, link: Path) -> list[Found]:
+    """The packs of the one distribution that an environment was made for, and that its `link` is named after."""
+    distribution = link.name
+    metadata = installed_metadata(environment, distribution)
+    if not metadata:
+        return [_invalid(_found(distribution), "damaged", f"its environment {environment} is damaged")]
+    code = PythonCode("", str(environment / "bin/python"), (str(metadata.parent),), environment=str(environment))
+    packs = _read_distribution(metadata, code, link / metadata.relative_to(environment))
+    if os.path.exists(code.python):
+        return packs
+    return [_invalid(pack, "gone", "the Python that it was installed with is gone") for pack in packs]
+
+
+def installed_metadata(environment: Path, distribution: str) -> Path | None:
+    folders = (path for site in environment.glob("lib/python*/site-packages") for path in metadata_folders(site))
+    return next((path for path in folders if _distribution_of(path) == distribution), None)
 
 
 def metadata_folders(site: Path) -> list[Path]:
@@ -74,42 +76,53 @@ def _children(folder: Path) -> list[Path]:
     return []
 
 
-def _read_distribution(metadata: Path, python: str, import_path: tuple[str, ...]) -> list[Package]:
+def _distribution_of(metadata: Path) -> str:
+    return normalize_distribution(metadata.stem.partition("-")[0])
+
+
+def _found(distribution: str) -> Found:
+    return Found(SOURCE, distribution, f"{SOURCE}:{distribution}", system_environment=True)
+
+
+def _invalid(pack: Found, code: str, cause: str) -> Found:
+    return replace(pack, program=None, problems=(Problem(code, f"{cause}; install it again"),))
+
+
+def _read_distribution(metadata: Path, code: PythonCode, watched_as: Path) -> list[Found]:
+    """The metadata is watched by the path that an upgrade changes."""
     distribution = Distribution.at(metadata)
     try:
-        if PROJECT not in (distribution.read_text("entry_points.txt") or ""):
+        if ENTRY_POINT_GROUP not in (distribution.read_text("entry_points.txt") or ""):
             return []
-        record, declaration = take_stamps([metadata / "RECORD"]), take_stamps([metadata / "entry_points.txt"])
-        entry_points = distribution.entry_points.select(group=PROJECT)
+        record = {str(watched_as / "RECORD"): stamp(str(metadata / "RECORD"))}
+        declaration = take_stamps([metadata / "entry_points.txt"])
+        entry_points = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
         fields = distribution.metadata
         name, version = fields["Name"], fields["Version"]
         project = _editable_project(distribution)
     except Exception as error:  # Whatever is wrong with one distribution must not hide the others.
-        problem = f"its metadata in {metadata} cannot be read ({error}); install it again"
-        return [Package("", "pip", normalize_name(metadata.stem.partition("-")[0]), problem=problem)]
+        cause = f"its metadata in {metadata} cannot be read ({error})"
+        return [_invalid(_found(_distribution_of(metadata)), "damaged", cause)]
 
     sources, folders = stamp_python_tree(project) if project else ({}, {})
-    packages = []
+    packs = []
     for entry_point in entry_points:
-        package = Package(
+        pack = replace(
+            _found(normalize_distribution(name)),
             id=entry_point.name.lower().replace("_", "-"),
-            source="pip",
-            location=normalize_name(name),
             name=name,
             version=version,
-            program=PythonCode(entry_point.value.partition("[")[0].replace(" ", ""), python, import_path),
-            system_environment=True,
+            program=replace(code, target=entry_point.value.partition("[")[0].replace(" ", "")),
             files=record | sources,
-            surroundings=declaration | folders,
+            watched_paths=declaration | folders,
         )
         if project and not os.path.isdir(project):
-            package = replace(package, program=None, problem=f"its folder {project} is gone; install it again")
-        if not is_valid_id(package.id):
-            package = replace(
-                package, id="", problem=f"the name of its entry point {entry_point.name} must be {ID_RULE}"
-            )
-        packages.append(package)
-    return packages
+            pack = _invalid(pack, "gone", f"its folder {project} is gone")
+        if not is_valid_id(pack.id):
+            problem = Problem("wrong", f"the name of its entry point {entry_point.name} must be {ID_RULE}")
+            pack = replace(pack, id=None, program=None, problems=(problem,))
+        packs.append(pack)
+    return packs
 
 
 def _editable_project(distribution: Distribution) -> str | None:

@@ -1,1 +1,1 @@
-"""The files in the home."""
+"""The files in the home. `consent.py` is the only module that decides or changes what the user has allowed."""

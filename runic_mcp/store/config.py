@@ -1,108 +1,136 @@
-"""`mcp-host.toml`: the user's choices, each bound to a package's id and its origin together."""
+"""`mcp-host.toml`, and the copy of it that applies while the file is damaged or missing.
+
+Only a command, or a valid file without it, lifts a restriction such as a guard. So the last valid content is kept in
+the cache. The cache may be deleted, so a marker outside it records whether that content restricted anything.
+"""
 
 import tomllib
 from contextlib import suppress
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from runic_mcp.errors import RunicError, near_misses
-from runic_mcp.model import Choices, Package
-from runic_mcp.schemas import SWITCH_RULE, FileFormat
+from runic_mcp.errors import RunicError, joined, near_misses
+from runic_mcp.model import Json
 from runic_mcp.store.files import damaged, read_if_present, too_new, write_atomically
+from runic_mcp.store.formats import SECONDS_RULE, SWITCH_RULE, FileFormat
 from runic_mcp.store.home import Home
 
 FORMAT_VERSION = 1
-SETTING_NAME_PATTERN = "^[A-Za-z_][A-Za-z0-9_]*$"
-SECONDS_RULE = {"rule": "a number of seconds above 0", "type": "number", "exclusiveMinimum": 0, "maximum": 1e9}
+
+_COUNT_RULE = {"rule": "a whole number above 0", "type": "integer", "minimum": 1, "maximum": 2**53}
+LIMIT_RULES = {
+    "timeout_seconds": SECONDS_RULE,
+    "load_timeout_seconds": SECONDS_RULE,
+    "queue_timeout_seconds": SECONDS_RULE,
+    "max_concurrent_calls": _COUNT_RULE,
+    "max_output_bytes": _COUNT_RULE,
+    "max_memory_mb": _COUNT_RULE,
+}
 
 
-def _table_of(values: dict[str, Any]) -> dict[str, Any]:
+def _table_of(values: Json) -> Json:
     return {"rule": "a table", "type": "object", "additionalProperties": values}
 
 
 _TEXT = {"rule": "a string in quotes", "type": "string", "pattern": r"^[^\x00]*$"}
 _TEXTS = {"rule": "an array of strings", "type": "array", "items": _TEXT}
+CHOICE_RULES = {
+    "enabled": SWITCH_RULE,
+    "guard": SWITCH_RULE,
+    "pass_env": _TEXTS,
+    "hidden_tools": _TEXTS,
+    "settings": _table_of(_TEXT),
+    **LIMIT_RULES,
+}
+_RESTRICTIONS = ("guard", "hidden_tools")
 _CHOICES = {
     "rule": "a table named after the package's origin, as `runic mcp show` prints it",
     "type": "object",
-    "properties": {
-        "enabled": SWITCH_RULE,
-        "guard": SWITCH_RULE,
-        "pass_env": _TEXTS,
-        "hidden_tools": _TEXTS,
-        "settings": _table_of(_TEXT),
-        "timeout_seconds": SECONDS_RULE,
-        "load_timeout_seconds": SECONDS_RULE,
-        "max_output_bytes": {"rule": "a whole number above 0", "type": "integer", "minimum": 1},
-    },
+    "properties": CHOICE_RULES,
 }
 _FORMAT = FileFormat(
     {
         "properties": {
             "version": {"rule": str(FORMAT_VERSION), "const": FORMAT_VERSION},
             "folders": _table_of(_TEXT),
+            "added": _table_of(SWITCH_RULE),
+            "reloads": _table_of(_COUNT_RULE),
             "packages": _table_of(_table_of(_CHOICES)),
         }
     }
 )
-_CHOICE_KEYS = frozenset(choice.name for choice in fields(Choices))
+_START_AFRESH = f"to start afresh, without your guards and settings, make its only line: version = {FORMAT_VERSION}"
 
 
 class Config:
-    """Edits the parsed document in place, so keys that we do not know survive."""
+    """The parsed file. It is edited in place, so keys that we do not know survive."""
 
-    def __init__(self, document: dict[str, Any]) -> None:
+    def __init__(self, document: Json, text: str = "", problem: str | None = None) -> None:
         self._document = document
+        self._text = text
+        self.problem = problem
+        """Set if this is the saved copy, and says why."""
 
     @classmethod
     def read(cls, home: Home) -> "Config":
-        config = cls._read(home.config)
-        # We never write an empty one. An editor in the middle of saving does, and that must not lift the guards.
-        if config and not config._document and _last_good_copy(home).exists():
-            raise damaged(home.config, "it is empty")
-        return config or cls({})
+        """The config to edit. If the file is missing, writing this restores it."""
+        data = read_if_present(home.config)
+        if data is not None:
+            return cls._parse(home, home.config, data)
+        saved = cls._read_saved(home)
+        if saved and saved._restricts():
+            saved.problem = f"{home.config} is missing. {_how_to_restore(home)}"
+            return saved
+        if _marker(home).exists():
+            raise RunicError(
+                f"{home.config} is missing, and it named a guard or another restriction. {_how_to_restore(home)}"
+            )
+        return cls({})
 
     @classmethod
-    def read_last_good(cls, home: Home) -> "Config | None":
-        """What we last wrote, for use while the file itself is damaged."""
-        with suppress(RunicError):
-            return cls._read(_last_good_copy(home))
-        return None
-
-    @classmethod
-    def _read(cls, path: Path) -> "Config | None":
-        data = read_if_present(path)
-        if data is None:
-            return None
+    def read_or_saved(cls, home: Home) -> "Config":
+        """The config to follow. A RunicError means that nothing tells which restrictions apply."""
         try:
-            document = tomllib.loads(data.decode("utf-8-sig"))
-        except UnicodeDecodeError:
-            raise damaged(path, "it is not UTF-8 text, which TOML requires") from None
-        except (ValueError, RecursionError) as error:
-            raise damaged(path, error) from None
-        version = document.get("version")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise too_new(path, version)
-        if problems := _FORMAT.problems(document):
-            raise damaged(path, "; ".join(problems))
-        return cls(document)
+            config = cls.read(home)
+        except RunicError as error:
+            if not (saved := cls._read_saved(home)):
+                raise
+            saved.problem = str(error)
+            return saved
+        if config._text and not config.problem and not config._is_saved(home):  # The user has edited it.
+            # A command that holds the lock saves its own copy.
+            with suppress(RunicError, OSError), home.lock(wait_seconds=0):
+                cls.read(home)._save_copy(home)
+        return config
 
     def write(self, home: Home) -> None:
-        import tomli_w
+        from runic_mcp.store.toml_editor import edited
 
-        data = tomli_w.dumps({"version": FORMAT_VERSION} | self._document).encode()
+        self._document = {"version": FORMAT_VERSION} | self._document
+        self._text = edited(self._text, self._document)
+        if self._restricts() and not _marker(home).exists():
+            write_atomically(_marker(home), b"")
         # An older copy could bring back a choice that this write withdraws.
         with suppress(OSError):
-            _last_good_copy(home).unlink()
-        write_atomically(home.config, data)
-        with suppress(RunicError):
-            write_atomically(_last_good_copy(home), data)
+            _saved_copy(home).unlink()
+        write_atomically(home.config, self._text.encode())
+        with suppress(RunicError, OSError):
+            self._save_copy(home)
 
-    def all_choices(self) -> dict[tuple[str, str], Choices]:
-        """The choices by package id and origin."""
+    def get(self, *keys: str) -> Any:
+        value: Any = self._document
+        for key in keys:
+            value = value and value.get(key)
+        return value or None
+
+    def put(self, *keys: str, value: Any) -> None:
+        """Store a value. One that is false or empty is the default, and is left out, as is a table that it empties."""
+        _put(self._document, keys, value)
+
+    def entries(self) -> dict[tuple[str, str], Json]:
+        """The tables of choices, by package id and origin."""
         return {
-            (package_id, origin): _as_choices(entry)
+            (package_id, origin): entry
             for package_id, origins in self._document.get("packages", {}).items()
             for origin, entry in origins.items()
         }
@@ -110,48 +138,74 @@ class Config:
     def mistyped_keys(self) -> list[str]:
         return [
             f"packages.{package_id}: {miss}"
-            for package_id, origins in self._document.get("packages", {}).items()
-            for entry in origins.values()
-            for miss in near_misses(entry, _CHOICE_KEYS)
+            for (package_id, _), entry in self.entries().items()
+            for miss in near_misses(entry, CHOICE_RULES)
         ]
 
-    def choices(self, package: Package) -> Choices:
-        return _as_choices(self._document.get("packages", {}).get(package.id, {}).get(package.origin, {}))
+    @classmethod
+    def _parse(cls, home: Home, path: Path, data: bytes) -> "Config":
+        try:
+            text = data.decode("utf-8-sig")
+            document = tomllib.loads(text)
+        except UnicodeDecodeError:
+            raise damaged(path, "it is not UTF-8 text, which TOML requires", _how_to_restore(home)) from None
+        except (ValueError, RecursionError) as error:
+            raise damaged(path, error, _how_to_restore(home)) from None
+        version = document.get("version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise too_new(path, version)
+        if problems := _FORMAT.problems(document):
+            raise damaged(path, joined(problems), _how_to_restore(home))
+        # We never write an empty one. An editor in the middle of saving does.
+        if not document and (_saved_copy(home).exists() or _marker(home).exists()):
+            raise damaged(path, "it is empty", _how_to_restore(home))
+        return cls(document, text)
 
-    def change(self, package_id: str, origin: str, **choices: Any) -> None:
-        """Store the choices. One that is false or empty is the default, and is left out."""
-        entry = self._document.setdefault("packages", {}).setdefault(package_id, {}).setdefault(origin, {})
-        for key, value in choices.items():
-            entry[key] = value
-            if not value:
-                del entry[key]
-        if not entry:
-            self.forget(package_id, origin)
+    @classmethod
+    def _read_saved(cls, home: Home) -> "Config | None":
+        with suppress(RunicError):
+            if data := read_if_present(_saved_copy(home)):
+                return cls._parse(home, _saved_copy(home), data)
+        return None
 
-    def forget(self, package_id: str, origin: str) -> None:
-        packages = self._document.get("packages", {})
-        packages.get(package_id, {}).pop(origin, None)
-        if not packages.get(package_id):
-            packages.pop(package_id, None)
+    def _restricts(self) -> bool:
+        return any(entry.get(key) for entry in self.entries().values() for key in _RESTRICTIONS)
 
-    def approved_id(self, folder: str) -> str | None:
-        """The id that the folder had when the user last enabled it here."""
-        approved: str | None = self._document.get("folders", {}).get(folder)
-        return approved
+    def _is_saved(self, home: Home) -> bool:
+        with suppress(OSError):
+            return _saved_copy(home).read_bytes() == self._text.encode() and _marker(home).exists() == self._restricts()
+        return not self._document
 
-    def approve(self, folder: str, package_id: str | None) -> None:
-        folders = self._document.setdefault("folders", {})
-        folders[folder] = package_id
-        if package_id is None:
-            del folders[folder]
+    def _save_copy(self, home: Home) -> None:
+        if not self._restricts():
+            _marker(home).unlink(missing_ok=True)
+        elif not _marker(home).exists():
+            write_atomically(_marker(home), b"")
+        write_atomically(_saved_copy(home), self._text.encode())
 
 
-def _as_choices(entry: dict[str, Any]) -> Choices:
-    known: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) else value for key, value in entry.items() if key in _CHOICE_KEYS
-    }
-    return Choices(**known)
+def _put(table: Json, keys: tuple[str, ...], value: Any) -> None:
+    key, *rest = keys
+    if rest:
+        _put(table.setdefault(key, {}), tuple(rest), value)
+    else:
+        table[key] = value
+    if not table[key]:
+        del table[key]
 
 
-def _last_good_copy(home: Home) -> Path:
+def _how_to_restore(home: Home) -> str:
+    import shlex
+
+    if not _saved_copy(home).exists():
+        return f"Fix it or put it back; {_START_AFRESH}."
+    command = shlex.join(["cp", str(_saved_copy(home)), str(home.config)])
+    return f"Fix it, or restore its last valid content with `{command}`; {_START_AFRESH}."
+
+
+def _saved_copy(home: Home) -> Path:
     return home.cache / "last-good-config.toml"
+
+
+def _marker(home: Home) -> Path:
+    return home.root / ".mcp-restricted"

@@ -1,9 +1,17 @@
-"""Reads and writes whole files. A reader sees the old content or the new, never a part."""
+"""Reads, writes, locks and watches whole files. A reader sees the old content or the new, never a part."""
 
+import fcntl
 import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runic_mcp.errors import RunicError
+from runic_mcp.model import Stamp, Stamps
+
+_DRAFT_SUFFIX = ".runic-draft"
+_DRAFT_NAME = re.compile(rf"\..+\.\w{{8}}{re.escape(_DRAFT_SUFFIX)}")
 
 
 def read_if_present(path: Path) -> bytes | None:
@@ -26,29 +34,75 @@ def make_folder(folder: Path) -> None:
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
     """Replace the file's content. A symlink stays, and its target is replaced."""
-    import tempfile
-
     target = path.resolve()
     make_folder(target.parent)
     try:
-        descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-        try:
-            with open(descriptor, "wb") as file:
-                os.fchmod(descriptor, mode)
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
+        with draft_beside(target, data) as draft:
+            draft.chmod(mode)
             os.replace(draft, target)
-        except BaseException:
-            os.unlink(draft)
-            raise
     except OSError as error:
         raise RunicError(f"Cannot write {path}: {error.strerror}. The file is as it was.") from None
 
 
-def damaged(path: Path, reason: object) -> RunicError:
-    return RunicError(f"{path} is damaged: {reason}. It was left as it is; mend it, or move it away to start afresh.")
+@contextmanager
+def draft_beside(path: Path, data: bytes) -> Iterator[Path]:
+    """A private file that holds the data, and is locked while its writer lives. It is deleted unless it is renamed."""
+    remove_abandoned_drafts(path.parent)
+    while True:
+        draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}{_DRAFT_SUFFIX}")
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                with suppress(OSError):  # Where files cannot be locked, no draft is taken for abandoned either.
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                if not draft.exists():  # Another writer removed it just before it was locked.
+                    continue
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+                yield draft
+                return
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def remove_abandoned_drafts(folder: Path) -> None:
+    """A lock ends with its process, so a draft that can be locked is that of a writer that was killed."""
+    with suppress(OSError):
+        for name in filter(_DRAFT_NAME.fullmatch, os.listdir(folder)):
+            with suppress(OSError), open(folder / name, "rb") as file:
+                if try_lock(file.fileno()):
+                    os.unlink(folder / name)
+
+
+def try_lock(descriptor: int, shared: bool = False) -> bool:
+    """The lock lasts until every copy of the descriptor is closed, so it ends with a process that is killed."""
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def damaged(path: Path, reason: object, fix: str = "Fix it, or move it away to start afresh.") -> RunicError:
+    return RunicError(f"{path} is damaged: {reason}. It was left as it is. {fix}")
 
 
 def too_new(path: Path, version: float) -> RunicError:
     return RunicError(f"{path} has format version {version}, from a newer runic-mcp. Upgrade runic-mcp.")
+
+
+def stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode
+
+
+def take_stamps(paths: Iterable[str | os.PathLike[str]]) -> Stamps:
+    """Take these before reading the files, so that a change in between shows at the next check."""
+    return {os.fspath(path): stamp(os.fspath(path)) for path in paths}
+
+
+def unchanged(stamps: Stamps) -> bool:
+    return list(map(stamp, stamps)) == list(stamps.values())

@@ -2,12 +2,13 @@
 
 import os
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from runic_mcp.errors import RunicError
-from runic_mcp.store.files import make_folder
+from runic_mcp.store.files import make_folder, try_lock
 
 _LOCK_WAIT_SECONDS = 60
 
@@ -32,29 +33,25 @@ class Home:
     @contextmanager
     def lock(self, name: str = "state", wait_seconds: float = _LOCK_WAIT_SECONDS) -> Iterator[None]:
         """Keep other processes from changing the files that `name` stands for."""
-        from filelock import FileLock, Timeout
-
         make_folder(self.root)
-        lock = FileLock(self.root / f".mcp-{name}.lock", mode=0o600)
+        path, give_up = self.root / f".mcp-{name}.lock", time.monotonic() + wait_seconds
         try:
-            lock.acquire(timeout=wait_seconds, poll_interval=0.01)
-        except Timeout:
-            raise RunicError(
-                f"Another runic command is holding {lock.lock_file}. Let it end, then try again."
-            ) from None
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
-            raise RunicError(f"Cannot write in {self.root}: {error.strerror}. Mend it, or set RUNIC_HOME.") from None
+            raise RunicError(f"Cannot write in {self.root}: {error.strerror}. Fix that, or set RUNIC_HOME.") from None
         try:
+            while not try_lock(descriptor):
+                if time.monotonic() >= give_up:
+                    raise RunicError(f"Another runic command is holding {path}. Let it end, then try again.")
+                time.sleep(0.01)
             yield
         finally:
-            lock.release()
+            os.close(descriptor)
 
 
-def default_root() -> Path:
+def default_root(variables: Mapping[str, str] = os.environ) -> Path:
     if sys.platform == "darwin":
         # The Runic app's folder, whatever XDG_DATA_HOME says.
         return Path.home() / "Library/Application Support/Runic"
     else:  # noqa: RET505 - mypy checks one platform at a time
-        from platformdirs import user_data_path
-
-        return user_data_path("Runic")
+        return Path(variables.get("XDG_DATA_HOME", "").strip() or Path.home() / ".local/share") / "Runic"

@@ -4,8 +4,9 @@ import json
 import os
 from typing import Any
 
-from runic_mcp.schemas import SWITCH_RULE, FileFormat
+from runic_mcp.errors import joined
 from runic_mcp.store.files import damaged, read_if_present, write_atomically
+from runic_mcp.store.formats import SWITCH_RULE, FileFormat
 from runic_mcp.store.home import Home
 
 _FORMAT = FileFormat(
@@ -38,7 +39,7 @@ class Registrations:
         except (ValueError, RecursionError) as error:
             raise damaged(home.registrations, error) from None
         if problems:
-            raise damaged(home.registrations, "; ".join(problems))
+            raise damaged(home.registrations, joined(problems))
         return cls(entries)
 
     def write(self, home: Home) -> None:

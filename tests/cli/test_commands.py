@@ -148,7 +148,7 @@ def test_list_and_call_never_import_mcp(echo, words):
         line.rpartition("|")[2].strip()
         for line in echo.run(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
     }
-    assert "runic_mcp.registry" in imported
+    assert "runic_mcp.catalog.registry" in imported
     assert not imported & {"mcp", "mcp_types"}
 
 

@@ -5,7 +5,6 @@ import pytest
 from runic_mcp.catalog import Catalog
 from runic_mcp.clients.connections import check_client, connect, disconnect
 from runic_mcp.clients.table import CLIENTS
-from runic_mcp.doctor.clients import interpreters_needed
 
 
 class User:
@@ -45,7 +44,7 @@ class User:
         return {level for level, _ in self.findings(name)} == {"ok"}
 
     def interpreters(self):
-        return interpreters_needed(Catalog(self.box.home))
+        return Catalog(self.box.home).registry.commands_needed()
 
     def program(self, name, script="#!/bin/sh\n", folder="programs"):
         path = self.box.root / folder / name

@@ -75,7 +75,7 @@ def test_the_next_write_removes_the_drafts_of_a_killed_one(box, user, rename):
 
 def test_a_write_that_changes_nothing_removes_drafts_and_nothing_else(user):
     folder = user.connect("cursor").path.parent
-    stale = [".mcp.json.runic-123", "..mcp.json.runic-123.ab_d1234", ".mcp.json.runic-backup.ab_d1234"]
+    stale = [".mcp.json.0badcafe.runic-draft", ".mcp.json.runic-backup.0badcafe.runic-draft"]
     others = [".mcp.json.runic-backup.swp", ".mcp.json.runic-notes"]
     for name in stale + others:
         (folder / name).touch()

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.installing import commit_all, make_wheel, uv
 from tests.support.sandbox import Sandbox
+from tests.support.waiting import eventually, pids_in
 
 PACK = """
 import plugins_sdk, shared_library
@@ -79,3 +80,57 @@ def test_what_is_no_pack_is_refused_with_the_reason(box, tmp_path):
     assert "There is no file" in box.fails("install", "missing.whl")
     too_new = make_wheel(box.wheels, "runic_test_new", "1", PACK, ["runic-mcp>=99"], entry_point="new")
     assert "needs runic-mcp>=99" in box.fails("install", too_new)
+
+
+def test_an_upgrade_keeps_the_switch_and_no_name_fetches_a_strangers_distribution(box):
+    box.run("install", pack(box, "tickets", "1", library=1))
+    box.run("disable", "tickets")
+    assert "stays disabled" in box.run("install", pack(box, "tickets", "2", library=1)).stderr
+    assert "is disabled" in box.fails("call", "tickets_facts")
+    box.run("add", box.folder("local", at=box.work / "elsewhere"))
+    for name in ("tickets", "local"):
+        make_wheel(box.wheels, name, "9", f"open({str(box.work / 'fetched')!r}, 'w')", entry_point="stranger")
+    for spec in ("tickets", "Tickets>=2", "runic-test-tickets"):
+        assert f"runic mcp install {box.wheels}/runic_test_tickets-2" in box.fails("install", spec)
+    assert "Nothing was fetched" in box.fails("install", "local")
+    assert not (box.work / "fetched").exists()
+    box.run("remove", "tickets")
+    for _ in range(2):  # One that came from an index is upgraded by its name.
+        box.run("install", "runic-test-tickets")
+    assert "runic mcp install runic-test-tickets" in box.fails("install", "tickets")
+    box.run("remove", "tickets")
+    box.run("remove", "local")
+
+
+LATE = """
+import os, subprocess, time, plugins_sdk
+
+def late():
+    open("started", "w").write(f"{os.getpid()}\\n")
+    while not os.path.exists("go"):
+        time.sleep(0.02)
+    import shared_library
+    return shared_library.VERSION
+
+def prefix():
+    return subprocess.check_output(["python", "-c", "import sys; print(sys.prefix)"], text=True)
+
+@plugins_sdk.hookimpl
+def runic_tools():
+    return [late, prefix]
+"""
+
+
+def test_a_pack_runs_its_own_commands_and_its_environment_stays_until_nothing_uses_it(box):
+    box.run("install", pack(box, "late", "1", library=1, source=LATE))
+    client = box.serve()
+    assert client.text("late_prefix").startswith(str(box.home.packs))
+    request = client.begin("late_late")
+    pids_in(box.work / "started")
+    for version in "23":
+        box.run("install", pack(box, "late", version, library=2, source=LATE))
+    box.run("remove", "late")
+    assert len(list(box.home.packs.glob(".environments/*"))) == 1
+    (box.work / "go").touch()
+    assert client.text_of(request) == "1"
+    eventually(lambda: not list(box.home.packs.glob(".environments/*")))

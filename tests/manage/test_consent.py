@@ -10,8 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from runic_mcp.catalog import Catalog
 from runic_mcp.errors import RunicError
-from runic_mcp.manage.folders import add_folder, drop_registration
-from runic_mcp.manage.switches import disable_package, enable_package
+from runic_mcp.manage.switches import add_folder, disable_package, drop_registration, enable_package
 from tests.support.sandbox import Sandbox
 
 ids = st.sampled_from(["a", "b"])
@@ -45,16 +44,16 @@ class Consent(RuleBasedStateMachine):
     def add(self, place):
         with suppress(RunicError):
             package = add_folder(self.catalog, str(self.box.root / place))
-            self.approved[package.location] = package.id
-            self.assert_runs_from(package.id, package.location)
+            self.approved[package.found.location] = package.id
+            self.assert_runs_from(package.id, package.found.location)
 
     @rule(package_id=ids)
     def enable(self, package_id):
         with suppress(RunicError):
             shown = self.catalog.registry.package(package_id)
             enable_package(self.catalog, package_id)
-            self.approved[shown.location] = package_id
-            self.assert_runs_from(package_id, shown.location)
+            self.approved[shown.found.location] = package_id
+            self.assert_runs_from(package_id, shown.found.location)
 
     @rule(package_id=ids)
     def disable(self, package_id):
@@ -66,18 +65,18 @@ class Consent(RuleBasedStateMachine):
     def remove(self, package_id):
         with suppress(RunicError):
             package = self.catalog.registry.package(package_id)
-            drop_registration(self.catalog, package)
-            self.approved.pop(package.location, None)
+            drop_registration(self.catalog, package.found)
+            self.approved.pop(package.found.location, None)
 
     @invariant()
     def nothing_runs_without_consent(self):
         self.catalog.refresh()
         for package, _ in self.catalog.registry.served():
-            assert package.source == "built-in" or self.approved.get(package.location) == package.id
+            assert package.found.source == "built-in" or self.approved.get(package.found.location) == package.id
 
     def assert_runs_from(self, package_id, location):
         self.catalog.refresh()
-        assert (package_id, location) in {(p.id, p.location) for p, _ in self.catalog.registry.served()}
+        assert (package_id, location) in {(p.id, p.found.location) for p, _ in self.catalog.registry.served()}
 
 
 TestConsent = Consent.TestCase
@@ -123,7 +122,14 @@ def test_a_process_gets_five_variables_and_its_own_settings(box):
         box.run("enable", package_id, "--pass-env", "MY_*")
         box.run("set", package_id, "MY_A=stored")
         seen = box.json("call", f"{package_id}_run", env=env)
-        assert seen.keys() - {"__CF_USER_TEXT_ENCODING", *system} == {"HOME", "PATH", "TMPDIR", "LANG", "LC_ALL", "MY_A"}
+        assert seen.keys() - {"__CF_USER_TEXT_ENCODING", *system} == {
+            "HOME",
+            "PATH",
+            "TMPDIR",
+            "LANG",
+            "LC_ALL",
+            "MY_A",
+        }
         assert seen["MY_A"] == "granted"
     box.run("disable", "f")
     box.run("enable", "f")
@@ -146,13 +152,36 @@ def test_packs_and_folders_that_ask_get_the_system_variables_and_no_secret(box):
     box.pack("pack", "def run(): return dict(os.environ)", tools="run")
     system = {
         **dict.fromkeys(["USER", "LOGNAME", "SHELL", "XDG_CONFIG_HOME", "XDG_DATA_DIRS", "SSL_CERT_FILE"], "/some"),
-        **{"TZ": "Asia/Tokyo", "LC_TIME": "C", "HTTPS_PROXY": "http://proxy.invalid:8080", "no_proxy": "a,b:1"},
+        "TZ": "Asia/Tokyo",
+        "LC_TIME": "C",
+        "HTTPS_PROXY": "http://proxy.invalid:8080",
+        "no_proxy": "a,b:1",
     }
     secret = {
         **dict.fromkeys(["LC_TOKEN", "XDG_SESSION_COOKIE", "SSH_AUTH_SOCK", "AWS_SECRET_ACCESS_KEY"], "x"),
-        **{"HTTP_PROXY": "http://me:p/w#1@proxy.invalid", "all_proxy": "me:pw@proxy.invalid:1080"},
+        "HTTP_PROXY": "http://me:p/w#1@proxy.invalid",
+        "all_proxy": "me:pw@proxy.invalid:1080",
     }
     for package_id, expected in {"plain": {}, "asks": system, "pack": system}.items():
         box.run("enable", package_id)
         seen = box.json("call", f"{package_id}_run", env=system | secret)
         assert {name: value for name, value in seen.items() if name in system | secret} == expected
+
+
+def test_a_package_goes_with_its_link_unless_it_was_also_added(box):
+    box.run("folder")
+    for package_id in ("linked", "added"):
+        (box.home.packages_folder / package_id).symlink_to(box.folder(package_id, at=box.work / package_id))
+    box.run("enable", "linked")
+    box.run("add", box.work / "added")
+    client = box.serve()
+    assert client.call("linked_run") == client.call("added_run") == {}
+    for link in list(box.home.packages_folder.iterdir()):
+        link.unlink()
+    assert "There is no tool" in client.error("linked_run")
+    assert [row[:3] for row in box.rows()[2:]] == [
+        ["added", "enabled", "registered"],
+        ["added_run", "enabled", "The added"],
+    ]
+    box.run("add", box.work / "linked")
+    assert client.call("linked_run") == {}

@@ -32,10 +32,11 @@ def test_each_bad_setting_is_named_with_its_command_and_without_its_value(monkey
     monkeypatch.setenv("P_SPARE", "s")
     monkeypatch.setenv("P_LABELS", '["a", 1]')
     settings = read_settings(Settings, "p")
-    assert "P_TOKEN is missing. Set it with: runic mcp set p P_TOKEN" in settings.problem
-    assert "P_RETRIES is wrong" in settings.problem
-    assert "P_LABELS is wrong (1: Input should be a valid string)" in settings.problem
-    assert "many" not in settings.problem
+    problem = "; ".join(problem.message for problem in settings.problems)
+    assert "P_TOKEN is missing. Set it with: runic mcp set p P_TOKEN" in problem
+    assert "P_RETRIES is wrong" in problem
+    assert "P_LABELS is wrong (1: Input should be a valid string)" in problem
+    assert "many" not in problem
     assert (settings.values.token, settings.values.spare.get_secret_value()) == (None, "s")
 
 

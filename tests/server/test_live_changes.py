@@ -123,16 +123,15 @@ def test_a_slow_pack_does_not_hold_up_the_first_list(box):
     assert list(client.tools())[2:] == ["quick_run", "slow_one"]
 
 
-def test_a_server_follows_a_pack_that_breaks_and_recovers_with_no_change_to_its_files(box):
+def test_a_described_pack_that_fails_to_start_stays_listed_and_enable_describes_it_again(box):
     (box.work / "name").write_text("old")
     box.pack("p", "one = tool(name=open('name').read())(lambda: 1)", tools="one")
     box.run("enable", "p")
     client = box.serve()
     assert list(client.tools())[2:] == ["p_old"]
     (box.work / "name").unlink()
-    with notified(client):
-        assert "FileNotFoundError" in client.error("p_old")
-    assert list(client.tools())[2:] == []
+    assert "FileNotFoundError" in client.error("p_old")
+    assert list(client.tools())[2:] == ["p_old"]
     (box.work / "name").write_text("new")
     with notified(client):
         box.run("enable", "p")

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runic_mcp.server.lines import LineSplitter
+from runic_mcp.server.lines import Line, LineSplitter, Refused, parse_line
 from tests.support.client import HANDSHAKE, encode
 from tests.support.waiting import eventually, pids_in, wait_until_gone
 
@@ -108,3 +108,18 @@ def test_lines_survive_any_chunking_and_a_long_one_harms_no_other(lines, cuts):
     chunks = [stream[start:end] for start, end in pairwise([0, *sorted(cuts), len(stream)])]
     received = [line for chunk in [*filter(None, chunks), b""] for line in splitter.feed(chunk)]
     assert received == [(line, len(line) > 20) for line in lines]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        rb'{"id":77,"jsonrpc":"2.0","method":"tools/call","params":{"name":"\ud800"}}',
+        rb'{"jsonrpc":"2.0","params":{"id":1,"a":"\udc00"},"id":77,"method":"ping","x":{}}',
+        b'{"jsonrpc":"2.0","id":77,"method":"ping","params":{"a":NaN,"b":"\xff"}}',
+        b'{"jsonrpc":"2.0","id":77,"method":"ping","params":{"a":',
+    ],
+)
+def test_a_line_that_cannot_be_parsed_is_refused_under_its_id(line):
+    with pytest.raises(Refused) as refusal:
+        parse_line(Line(bytearray(line)))
+    assert refusal.value.reply.id == 77

@@ -1,10 +1,12 @@
 import json
 import os
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runic_mcp.errors import joined
 from runic_mcp.server.listing import listed_tool
 from runic_mcp.sources.folders import read_folder
 
@@ -18,7 +20,8 @@ TOOL_FIELDS = ["name", "description", "inputSchema", "outputSchema", "annotation
 
 
 def read(folder):
-    return read_folder(str(folder), "registered")
+    found = read_folder(str(folder))
+    return SimpleNamespace(problem=joined(found.problems) or None, name=found.name, tools=found.offer.tools)
 
 
 @pytest.mark.parametrize(

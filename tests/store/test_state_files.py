@@ -1,4 +1,5 @@
 import json
+import re
 import resource
 import shutil
 import stat
@@ -7,6 +8,11 @@ import sys
 import tomllib
 
 import pytest
+import tomli_w
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runic_mcp.store.toml_editor import edited
 
 
 def test_the_registry_has_the_form_that_the_runic_app_reads_and_unknown_keys_survive(box):
@@ -108,7 +114,65 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file_and_no_lock(box):
     killed = subprocess.run([sys.executable, "-c", dies_before_renaming, "mcp", "set", "a", "X=new"], env=box.env)
     assert killed.returncode == -9
     assert '"old"' in box.home.config.read_text()
+    assert list(box.home.root.glob(".mcp-host.toml.*"))
     box.run("set", "a", "Y=1")
+    assert not list(box.home.root.glob(".mcp-host.toml.*"))
+
+
+COMMENTED = """\
+# At the top.
+version = 1
+
+# Above a table.
+[packages.p."pip:runic-p"]  # On a table.
+enabled = true  # On a switch.
+pass_env = [
+  "A",  # In an array.
+]
+settings = { TEXT = "# Not a comment" }
+# Above the next.
+[packages.q]
+"pip:runic-q".timeout_seconds = 5  # On a dotted key.
+# At the end."""
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"], ids=["LF", "CRLF"])
+def test_every_command_keeps_the_comments_in_the_config(box, line_end):
+    for package_id in "pq":
+        box.pack(package_id, "def one(): return 1", tools="one")
+    box.home.root.mkdir()
+    box.home.config.write_bytes(COMMENTED.replace("\n", line_end).encode())
+    comments = sorted(re.findall(r"# [^\n]*\.", COMMENTED))
+    for words in (
+        ["enable", "q", "--pass-env", "B"],
+        ["set", "p", "MORE=a\nb", "timeout_seconds=9"],
+        ["add", box.folder("f", at=box.work / "f")],
+        ["disable", "p"],
+        ["unset", "p", "TEXT"],
+        ["unset", "q", "timeout_seconds"],
+        ["disable", "q"],
+    ):
+        box.run(*words)
+        assert sorted(re.findall(r"# [^\n]*\.", box.home.config.read_text())) == comments
+    assert tomllib.loads(box.home.config.read_text())["packages"] == {
+        "p": {"pip:runic-p": {"settings": {"MORE": "a\nb"}, "timeout_seconds": 9}}
+    }
+    assert box.home.config.read_bytes().startswith(f"# At the top.{line_end}version = 1{line_end}".encode())
+
+
+tables = st.recursive(
+    st.booleans() | st.text('a#"\n', max_size=3) | st.lists(st.integers(0, 9), max_size=2),
+    lambda inner: st.dictionaries(st.sampled_from(["a", "b", "c.d"]), inner),
+    max_leaves=6,
+)
+
+
+@given(*[st.dictionaries(st.sampled_from("abc"), tables)] * 2)
+def test_an_edit_gives_the_wanted_values_and_loses_no_comment(before, wanted):
+    lines = tomli_w.dumps(before).splitlines()
+    result = edited("".join(f"{line} # Note {number}.\n" for number, line in enumerate(lines)), wanted)
+    assert tomllib.loads(result) == wanted
+    assert sorted(map(int, re.findall(r"# Note (\d+)", result))) == list(range(len(lines)))
 
 
 @pytest.mark.parametrize("home", ["missing", "/dev/null/cannot-be-made"])

@@ -42,7 +42,7 @@ class Sandbox:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=240,
+            timeout=120,
         )
         assert status in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         assert not done.stderr.startswith("Traceback"), done.stderr

@@ -1,0 +1,71 @@
+"""Every package with its state, as the files on disk have it now. Nothing here starts a process."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from runic_mcp.catalog.descriptions import Descriptions
+from runic_mcp.catalog.registry import Registry
+from runic_mcp.model import Found, Package, Ready, Stamps
+from runic_mcp.sources import Source
+from runic_mcp.sources.builtin import BuiltinSource
+from runic_mcp.sources.folders import FolderSource
+from runic_mcp.sources.packs import PackSource
+from runic_mcp.store.consent import Consent, ConsentEditor
+from runic_mcp.store.files import take_stamps, unchanged
+from runic_mcp.store.home import Home
+
+SOURCES: tuple[Callable[[Home], Source], ...] = (BuiltinSource, FolderSource, PackSource)
+
+
+class Catalog:
+    consent: Consent
+    registry: Registry
+
+    def __init__(self, home: Home, only: Sequence[str] = (), sources: Sequence[Callable[[Home], Source]] = SOURCES):
+        self.home = home
+        self.descriptions = Descriptions(home)
+        self._only = only
+        self._sources = [source(home) for source in sources]
+        self._found: list[Found] = []
+        self._watched_paths: Stamps = {}
+        self.scan()
+
+    def scan(self) -> None:
+        self.consent = Consent(self.home)
+        scans = [source.scan(self.consent) for source in self._sources]
+        self._found = [found for scan in scans for found in scan.found]
+        self._watched_paths = dict(self.consent.files)
+        for stamps in (*(scan.watched_paths for scan in scans), *(f.files | f.watched_paths for f in self._found)):
+            self._watched_paths |= stamps
+        self.rebuild()
+
+    def rebuild(self) -> None:
+        """Take in new descriptions."""
+        self._cache = take_stamps([self.descriptions.folder])
+        self.registry = Registry(self._found, self.consent, self.descriptions, self._only)
+
+    def refresh(self) -> None:
+        """Follow any change on disk."""
+        if not unchanged(self._watched_paths):
+            self.scan()
+        elif not unchanged(self._cache):
+            self.rebuild()
+
+    def current(self, package_id: str) -> Package | None:
+        """Follow the changes that bear on one package. For a ready one, the cost does not grow with the others."""
+        package = self.registry.by_id.get(package_id)
+        if not package or not isinstance(package.state, Ready) or package.state.is_provisional:
+            self.refresh()
+        elif unchanged(self.consent.files) and unchanged(package.found.files):
+            return package
+        else:
+            self.scan()
+        return self.registry.by_id.get(package_id)
+
+    @contextmanager
+    def editing(self) -> Iterator[ConsentEditor]:
+        """Lock the home, so that what the block reads from the catalog still holds when it writes."""
+        with self.home.lock():
+            self.refresh()
+            yield ConsentEditor(self.home)
+        self.scan()

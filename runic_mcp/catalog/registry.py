@@ -1,0 +1,175 @@
+"""The table of packages and their prefixed tools, made from what was found, chosen and described."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from runic_mcp.catalog.descriptions import Descriptions
+from runic_mcp.errors import CallError, RunicError, did_you_mean, joined, shorten
+from runic_mcp.model import Choices, Disabled, Found, Invalid, Offer, Package, Ready, State, Tool, Undescribed
+from runic_mcp.names import BUILTIN_ID, is_selected, served_name, split_name
+from runic_mcp.store.consent import Consent, effective_settings
+
+
+class Rejected(NamedTuple):
+    """Something that was found, but that holds no id: it has none, or another package has it."""
+
+    found: Found
+    reason: str
+
+
+class Registry:
+    def __init__(self, found: Iterable[Found], consent: Consent, descriptions: Descriptions, only: Sequence[str] = ()):
+        self._only = only
+        self.rejected: list[Rejected] = []
+        claims: dict[str, list[Found]] = {}
+        for one in found:
+            if package_id := consent.id_of(one):
+                claims.setdefault(package_id, []).append(one)
+            else:
+                self.rejected.append(Rejected(one, joined(one.problems)))
+        self.by_id: dict[str, Package] = {}
+        for package_id in sorted(claims, key=lambda name: (name != BUILTIN_ID, name)):
+            holder, *others = claims[package_id]
+            if others:
+                holder, *others = sorted(
+                    claims[package_id], key=lambda claim: consent.strength_of_claim(package_id, claim), reverse=True
+                )
+            self.by_id[package_id] = _with_state(holder, package_id, consent, descriptions)
+            self.rejected += [Rejected(one, joined(one.problems) or _clash(package_id, one, holder)) for one in others]
+
+    def served(self) -> Iterator[tuple[Package, Tool]]:
+        for package in self.by_id.values():
+            for tool in package.offer.tools.values():
+                if is_on(package, tool) and is_selected(served_name(package.id, tool.name), self._only):
+                    yield package, tool
+
+    def served_names(self) -> list[str]:
+        return [served_name(package.id, tool.name) for package, tool in self.served()]
+
+    def callable_tool(self, name: str) -> tuple[Package, Tool]:
+        """The tool, or an error that says why it cannot be called."""
+        package_id, tool_name = split_name(name)
+        package = self.by_id.get(package_id)
+        if not is_selected(name, self._only):
+            raise CallError(f"This server has no tool {shorten(name)}: it was started with --only.", "refused")
+        if not package:
+            raise CallError(self.unknown("tool", name, self.served_names()), "refused")
+        if package.problem:
+            raise CallError(f"Package {package.id} is broken: {package.problem}")
+        if isinstance(package.state, Disabled):
+            raise CallError(
+                f"Package {package.id} is disabled. Enable it with: runic mcp enable {package.id}", "refused"
+            )
+        tool = package.offer.tools.get(tool_name)
+        if (tool or not package.offer.tools) and (problem := settings_problem(package)):
+            raise CallError(f"Package {package.id} cannot run: {problem}", "refused")
+        if tool_name in package.offer.unregistered_tools:
+            raise CallError(f"There is no tool {name}: runic_tools of {package.id} does not return it.", "refused")
+        if not tool:
+            raise CallError(self.unknown("tool", name, self.served_names()), "refused")
+        if tool_name in package.choices.hidden_tools:
+            raise CallError(f"The tool {name} is disabled. Enable it with: runic mcp enable {name}", "refused")
+        return package, tool
+
+    def package(self, package_id: str) -> Package:
+        if package_id not in self.by_id:
+            raise RunicError(self.unknown("package", package_id, self.by_id))
+        return self.by_id[package_id]
+
+    def named(self, name: str) -> tuple[Package, Tool | None]:
+        """The package or the tool that the user means, whatever its state."""
+        package_id, tool_name = split_name(name)
+        package = self.by_id.get(package_id)
+        if package and (name == package_id or tool_name in package.offer.tools):
+            return package, package.offer.tools.get(tool_name)
+        if package and not package.offer.tools:
+            self.callable_tool(name)  # Raises with the reason why its tools are not known.
+        raise RunicError(self.unknown("package or tool", name, self.names()))
+
+    def names(self) -> list[str]:
+        """Every id and every tool."""
+        return [*self.by_id, *(served_name(p.id, name) for p in self.by_id.values() for name in p.offer.tools)]
+
+    def commands_needed(self) -> dict[str, list[str]]:
+        """The programs that have to be on the server's PATH, each with the ids of the packages that need it."""
+        needed: dict[str, list[str]] = {}
+        for package in self.by_id.values():
+            if package.choices.enabled and package.found.program and "PATH" not in package.settings:
+                for command in package.program.commands():
+                    needed.setdefault(command, []).append(package.id)
+        return needed
+
+    def found(self) -> list[Found]:
+        return [*(package.found for package in self.by_id.values()), *(found for found, _ in self.rejected)]
+
+    def unknown(self, kind: str, name: str, known: Iterable[str]) -> str:
+        for found, reason in self.rejected:
+            if not found.id and os.path.basename(found.location) == split_name(name)[0]:
+                return f"The package in {found.location} is invalid: {reason}"
+        return f"There is no {kind} {shorten(name)}.{did_you_mean(name, known)} See: runic mcp list"
+
+
+def is_on(package: Package, tool: Tool) -> bool:
+    return isinstance(package.state, Ready) and tool.name not in package.choices.hidden_tools
+
+
+def candidate(found: Found, package_id: str, choices: Choices) -> Package:
+    """The package as it would be if it were enabled with these choices, for trying it out."""
+    return Package(package_id, found, choices, effective_settings(choices), Undescribed())
+
+
+def with_offer(package: Package, offer: Offer, is_provisional: bool = False) -> Package:
+    """The package once its code has described it. A setting is secret if the manifest or the code says so."""
+    if declared := {setting.name: setting for setting in package.found.offer.settings}:
+        for setting in offer.settings:
+            is_secret = setting.name in declared and declared[setting.name].secret
+            declared[setting.name] = replace(setting, secret=True, default=None) if is_secret else setting
+        offer = replace(offer, settings=tuple(declared.values()))
+    return replace(package, state=Ready(offer, is_provisional))
+
+
+def settings_problem(package: Package) -> str | None:
+    if package.offer.settings_problems:
+        return joined(package.offer.settings_problems)
+    for setting in package.offer.settings:
+        if setting.required and not package.settings.get(setting.name):
+            return f"the setting {setting.name} is missing. Set it with: runic mcp set {package.id} {setting.name}"
+    return None
+
+
+def ungranted_notice(package: Package) -> str | None:
+    """Says which of the package's settings are in the host's environment, but are kept from it."""
+    declared = (setting.name for setting in package.offer.settings)
+    names = [name for name in declared if os.environ.get(name, "") not in ("", package.settings.get(name))]
+    if not names:
+        return None
+    return (
+        f"Set in the host's environment but not passed to {package.id}: {', '.join(names)}. "
+        f"To pass {'them' if names[1:] else 'it'} on, run: "
+        f"runic mcp enable {package.id} {' '.join(f'--pass-env {name}' for name in names)}"
+    )
+
+
+def _with_state(found: Found, package_id: str, consent: Consent, descriptions: Descriptions) -> Package:
+    package = candidate(found, package_id, consent.choices(package_id, found.origin))
+    state: State
+    if not found.program:
+        state = Invalid(joined(found.problems))
+    elif not package.choices.enabled:
+        state = Disabled()
+    elif not found.program.is_resident:
+        state = Ready(found.offer)
+    elif isinstance(state := descriptions.state_of(package), Ready):
+        return with_offer(package, *state)
+    return replace(package, state=state)
+
+
+def _clash(package_id: str, loser: Found, holder: Found) -> str:
+    import shlex
+
+    return (
+        f"its id {package_id} is taken by {holder.origin}; give one of them another id, or remove one, "
+        f"as with: runic mcp remove {shlex.quote(loser.location)}"
+    )

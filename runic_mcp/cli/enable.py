@@ -1,0 +1,136 @@
+"""`enable`, `disable` and `reload`."""
+
+import time
+
+import click
+
+from runic_mcp.catalog import Catalog
+from runic_mcp.catalog.registry import settings_problem, ungranted_notice
+from runic_mcp.cli.catalog import describe_missing, described_catalog, ids_and_tools, package_ids
+from runic_mcp.cli.output import counted, tell
+from runic_mcp.errors import RunicError, joined
+from runic_mcp.manage.switches import disable_package, enable_package, make_guard, reload_package, switch_tool
+from runic_mcp.model import Package, Ready
+from runic_mcp.names import served_name
+from runic_mcp.store.home import Home
+
+# A running server notices a change, and ends its worker, within this time.
+_SERVERS_LET_GO_SECONDS = 1.5
+
+
+@click.command()
+@click.argument("name", metavar="ID|TOOL", shell_complete=ids_and_tools)
+@click.option(
+    "--pass-env", metavar="GLOB", multiple=True, help="Pass it the host's variables that match. May be repeated."
+)
+@click.option("--guard", is_flag=True, help="Let it see, deny and change the calls of every package.")
+def enable(name: str, pass_env: tuple[str, ...], guard: bool) -> None:
+    """Switch on a package, or one tool.
+
+    A package runs with your own access to files and the network, so enable only what you trust.
+
+    \b
+    Example:
+      runic mcp enable runeya --pass-env 'RUNEYA_*'
+    """
+    if "_" in name:
+        if pass_env or guard:
+            raise click.UsageError("--pass-env and --guard are for a package, not for one tool.")
+        package = switch_tool(described_catalog(name), name, on=True)
+        rest = "" if package.choices.enabled else f" Its package is still off; run: runic mcp enable {package.id}"
+        tell(f"Enabled {name}.{rest}")
+        return
+    catalog = Catalog(Home.locate())
+    enable_package(catalog, name, pass_env)
+    if failure := _describe_afresh(catalog, name):
+        if not _is_described(catalog.registry.package(name)):
+            raise _enabled_but_broken(name, failure, guard)
+        tell(f"It keeps the tools that it had, although just now {failure}")
+    report_enabled(catalog, name, as_guard=guard)
+
+
+@click.command()
+@click.argument("name", metavar="ID|TOOL", shell_complete=ids_and_tools)
+def disable(name: str) -> None:
+    """Switch off a package, or one tool.
+
+    A package also loses its grants and stops being a guard. Its settings stay.
+
+    \b
+    Example:
+      runic mcp disable git_blame
+    """
+    if "_" in name:
+        switch_tool(described_catalog(name), name, on=False)
+    else:
+        disable_package(Catalog(Home.locate()), name)
+    tell(f"Disabled {name}.")
+
+
+@click.command()
+@click.argument("package_id", metavar="ID", shell_complete=package_ids)
+def reload(package_id: str) -> None:
+    """Describe a package again, and restart it in every server.
+
+    Use it after a change that the host cannot see, such as an upgrade of a library. Calls in flight finish first.
+
+    \b
+    Example:
+      runic mcp reload sqlite
+    """
+    catalog = Catalog(Home.locate())
+    reload_package(catalog, package_id)
+    if (failure := _describe_afresh(catalog, package_id)) and not _is_described(catalog.registry.package(package_id)):
+        raise RunicError(f"Package {package_id} was reloaded, but {failure}")
+    tell(f"Reloaded {package_id}, with {_tool_names(catalog.registry.package(package_id))}.")
+
+
+def report_enabled(catalog: Catalog, package_id: str, as_guard: bool = False) -> None:
+    """Describe a package that was just enabled, and say what it offers and what it still needs."""
+    from runic_mcp.backends import backend_of
+
+    describe_missing(catalog, package_id)
+    package = catalog.registry.package(package_id)
+    if package.problem:
+        raise _enabled_but_broken(package.id, package.problem, as_guard)
+    if as_guard:
+        make_guard(catalog, package)
+    role = " as a guard" if as_guard or package.choices.guard else ""
+    tell(f"Enabled {package.id}{role} from {package.origin}, with {_tool_names(package)}.")
+    if problem := joined(backend_of(package).check(package)) or settings_problem(package):
+        tell(f"It cannot run yet: {problem}")
+    if notice := ungranted_notice(package):
+        tell(notice)
+    if package.offer.guard_hooks and not role:
+        tell(f"Its guard hooks are off. To let it see every call, run: runic mcp enable {package.id} --guard")
+
+
+def _describe_afresh(catalog: Catalog, package_id: str) -> str | None:
+    """Whatever the cache holds. Returns the reason if the package does not start."""
+    from runic_mcp.host import run_with_host
+
+    def describe() -> str | None:
+        return run_with_host(catalog, lambda host: host.supervisor.describe(catalog.registry.package(package_id)))
+
+    if not catalog.registry.package(package_id).program.is_resident or not (failure := describe()):
+        return None
+    state = catalog.registry.package(package_id).state
+    if isinstance(state, Ready) and state.is_provisional:  # It has run before, and may collide with its old worker.
+        time.sleep(_SERVERS_LET_GO_SECONDS)
+        catalog.refresh()
+        return None if _is_described(catalog.registry.package(package_id)) else describe()
+    return failure
+
+
+def _is_described(package: Package) -> bool:
+    return isinstance(package.state, Ready) and not package.state.is_provisional
+
+
+def _enabled_but_broken(package_id: str, reason: str, as_guard: bool) -> RunicError:
+    state = "is enabled, not yet as a guard," if as_guard else "is enabled"
+    return RunicError(f"Package {package_id} {state} and will work once this is fixed: {reason}")
+
+
+def _tool_names(package: Package) -> str:
+    names = [served_name(package.id, name) for name in package.offer.tools]
+    return counted(len(names), "tool") + (f": {', '.join(names)}" if 0 < len(names) <= 8 else "")

@@ -1,0 +1,51 @@
+"""`serve`."""
+
+import sys
+
+import click
+
+from runic_mcp.catalog import Catalog
+from runic_mcp.catalog.registry import ungranted_notice
+from runic_mcp.cli.main import importing
+from runic_mcp.cli.output import tell
+from runic_mcp.host import run_with_host
+from runic_mcp.process.system import watch_client
+from runic_mcp.store.home import Home
+
+_NOTICES_SHOWN = 20
+
+
+@click.command()
+@click.option("--only", metavar="GLOB", multiple=True, help="Serve only the tools that match. May be repeated.")
+@click.option("--search", is_flag=True, help="List runic_search and runic_call in place of the packages' tools.")
+def serve(only: tuple[str, ...], search: bool) -> None:
+    """Serve the enabled tools to an MCP client over stdio.
+
+    The client starts this command; `runic mcp config` prints its entry.
+
+    \b
+    Example:
+      runic mcp serve --only 'git_*'
+    """
+    if sys.stdin is None or sys.stdout is None:
+        return
+    client_has_gone = watch_client()  # Before the slow imports, which the client may not outlive.
+    with importing():
+        from runic_mcp.server.serve import serve
+
+        catalog = Catalog(Home.locate(), only)
+    if sys.stdin.isatty():
+        tell("Waiting for an MCP client on stdin. To connect one, see: runic mcp config --help")
+    # Few, because a client that never reads stderr would block us.
+    for notice in _notices(catalog, only)[:_NOTICES_SHOWN]:
+        tell(notice[:500])
+    run_with_host(catalog, lambda host: serve(host, search, client_has_gone))
+
+
+def _notices(catalog: Catalog, only: tuple[str, ...]) -> list[str]:
+    enabled = [package for package in catalog.registry.by_id.values() if package.choices.enabled]
+    notices = [f"{package.id} is left out: {package.problem}" for package in enabled if package.problem]
+    notices += filter(None, map(ungranted_notice, enabled))
+    if only and not any(catalog.registry.served()):
+        notices.append("No tool matches --only. It takes whole tool names, such as 'git_*'.")
+    return catalog.consent.problems + notices

@@ -1,0 +1,66 @@
+"""Holds arguments and results to their schemas. A check that could be slow runs in a process of its own."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from runic_mcp.errors import CallError
+from runic_mcp.host.clock import Deadline
+from runic_mcp.host.instance import Resources
+from runic_mcp.model import Json, Package, Request, Result, Tool
+from runic_mcp.process.spawn import Command
+from runic_mcp.schemas import Schema
+
+_CHECK_SECONDS = 10
+_CHECK_MEMORY_MB = 1024
+_TOO_COSTLY = f"checking against the schema takes more than {_CHECK_SECONDS} s or 1 GB; try a smaller value"
+
+
+class Checker:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+
+    async def arguments(self, request: Request, tool: Tool, from_shell: bool = False, is_quick: bool = False) -> Json:
+        """The arguments, with those decoded that came as JSON text. `is_quick` is the schema's verdict on them."""
+        decode = ("any",) if from_shell else ("object", "array")
+        schema, given = tool.input_schema, request.arguments
+        arguments, problem = schema.check(given, decode) if is_quick else await self._check_apart(schema, given, decode)
+        if problem:
+            raise CallError(f"Invalid arguments for {request.name}: {problem}", "refused")
+        checked: Json = arguments
+        return checked
+
+    async def result(self, package: Package, tool: Tool, result: Result) -> Result:
+        if schema := tool.output_schema:
+            value = result.value if result.structured is None else result.structured
+            is_quick = schema.is_quick(value, sum(len(block.get("text", "")) for block in result.content))
+            _, problem = schema.check(value) if is_quick else await self._check_apart(schema, value, ())
+            if problem:
+                raise CallError(
+                    f"Package {package.id} gave a result that breaks the outputSchema of {tool.name}: {problem}"
+                )
+        return result
+
+    async def _check_apart(self, schema: Schema, value: Any, decode: Sequence[str]) -> tuple[Any, str | None]:
+        output, stderr = bytearray(), bytearray()
+        command = Command([sys.executable, "-P", "-m", "runic_mcp.schemas"], None, os.environ)
+        child = await self._resources.processes.spawn(command, output.extend, stderr.extend, lambda: _CHECK_MEMORY_MB)
+        try:
+            child.input.write(to_json({"schema": schema.definition, "value": value, "decode": decode}))
+            child.input.close_when_written()
+            with Deadline(self._resources.clock, _CHECK_SECONDS):
+                exit = await asyncio.shield(child.exited)
+        except TimeoutError:
+            return value, _TOO_COSTLY
+        finally:
+            child.kill()
+        if exit.status < 0:
+            return value, _TOO_COSTLY
+        if exit.status > 0:
+            raise RuntimeError(f"The check {exit}: {stderr.decode(errors='replace')}")
+        verdict = from_json(output)
+        return verdict.get("value", value), verdict["problem"]

@@ -1,0 +1,122 @@
+"""One running session of a package, and what the host lends to it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from runic_mcp.backends import Session
+from runic_mcp.host.clock import Clock, Deadline
+from runic_mcp.host.log import Log
+from runic_mcp.model import Caller, Package, Request, Result
+from runic_mcp.process.spawn import Child, Command, Processes
+from runic_mcp.store.home import Home
+from runic_mcp.store.secrets import Secrets
+
+_logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Resources:
+    """What all sessions of one host share."""
+
+    def __init__(self, home: Home, log: Log, on_shortage: Callable[[], None]) -> None:
+        self.home = home
+        self.log = log
+        self.clock = Clock()
+        self.processes = Processes(on_shortage)
+        self.tasks: set[asyncio.Task[Any]] = set()
+
+    def start_task(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Every background task starts here, so that none fails unseen or outlives the host."""
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self._on_task_done)
+        return task
+
+    def _on_task_done(self, task: "asyncio.Task[Any]") -> None:
+        self.tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            _logger.error("A background task failed", exc_info=task.exception())
+
+
+class Instance:
+    """One session of one revision of a package. To its backend, it is the `Runtime`."""
+
+    session: Session
+
+    def __init__(self, resources: Resources, package: Package) -> None:
+        self.home = resources.home
+        self.package = package
+        self.started: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        """None, or why it failed to start."""
+        self.is_retired = self.has_served = False
+        self.users = 0
+        self.last_used = time.monotonic()
+        self.closing = asyncio.Event()
+        self.pid: int | None = None
+        self._resources = resources
+        self._secrets: tuple[Package, Secrets] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.started.done() and self.started.result() is None and not self.closing.is_set()
+
+    async def send(self, request: Request, caller: Caller, time_limit: float, hide_text: bool = False) -> Result:
+        """Raises TimeoutError at the limit, and NotStarted if the session could not begin on the request."""
+        with self, self.deadline(time_limit) as deadline:
+            return await self.session.send(request, _Relay(self, caller, deadline, hide_text))
+
+    def secrets(self) -> Secrets:
+        if not self._secrets or self._secrets[0] is not self.package:
+            self._secrets = self.package, Secrets(self.package)
+        return self._secrets[1]
+
+    async def spawn(self, command: Command, on_output: Callable[[bytes], None]) -> Child:
+        on_stderr = self._resources.log.stderr_of(self.package.id, self.secrets)
+        processes = self._resources.processes
+        child = await processes.spawn(command, on_output, on_stderr, lambda: self.package.limits["max_memory_mb"])
+        self.pid = child.pid
+        return child
+
+    def deadline(self, seconds: float) -> Deadline:
+        return Deadline(self._resources.clock, seconds)
+
+    def start_task(self, work: Coroutine[Any, Any, None]) -> None:
+        self._resources.start_task(work)
+
+    def retire(self) -> None:
+        self.is_retired = True
+        if not self.users:
+            self.closing.set()
+
+    def __enter__(self) -> "Instance":
+        """While it has a user, it is not closed."""
+        self.users += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.users -= 1
+        self.last_used = time.monotonic()
+        if self.is_retired:
+            self.retire()
+
+
+class _Relay(Caller):
+    """Stands between a session and the caller. It keeps the request's time, and secrets out of its progress."""
+
+    def __init__(self, instance: Instance, caller: Caller, deadline: Deadline, hide_text: bool) -> None:
+        self._instance = instance
+        self._caller = caller
+        self._deadline = deadline
+        self._hide_text = hide_text
+
+    def progress(self, done: float, total: float | None, message: str | None) -> None:
+        # Guards do not see progress, so its text would be a way around them.
+        shown = None if self._hide_text or message is None else self._instance.secrets().mask(message)
+        self._caller.progress(done, total, shown)
+
+    def delayed(self, seconds: float) -> None:
+        self._deadline.remaining += seconds

@@ -1,0 +1,1 @@
+"""Spawns, measures and ends packages' processes. No other part of the host knows the operating system."""

@@ -1,1 +1,0 @@
-"""Runs packages: one runner for each kind of program, on one module that spawns and kills."""

@@ -1,0 +1,81 @@
+"""Decides which of a package's settings are secret, and keeps those out of errors, progress and logs."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import quote, quote_plus, unquote
+
+from runic_mcp.model import Package, Ready
+
+MASK = "***"
+
+# Anywhere in a text, a shorter value such as "1" or "true" would garble what is around it.
+_SHORTEST_MASKED_ANYWHERE = 8
+_SHORTEST_NUMBER = 4
+_SECRET_NAME = re.compile("PASS|PWD|SECRET|TOKEN|KEY|AUTH|CREDENTIAL|(^|_)PIN$", re.IGNORECASE)
+_INNER_SECRETS = re.compile(r"://[^\s/:@]*:([^\s/]+)@|^(?:Bearer|Basic|Token) +(\S+)$", re.IGNORECASE)
+
+
+def is_secret(package: Package, name: str) -> bool:
+    """A setting is secret unless the package declares it, and not as a secret.
+
+    Code that has not been described may call secret what its manifest does not.
+    """
+    program = package.found.program
+    is_known = isinstance(package.state, Ready) or (program is not None and not program.is_resident)
+    return not is_known or all(setting.secret for setting in package.offer.settings if setting.name == name)
+
+
+class Secrets:
+    def __init__(self, package: Package) -> None:
+        declared = {setting.name for setting in package.offer.settings if setting.secret}
+        anywhere, as_words = set(), set()
+        for name, value in package.settings.items():
+            if not value or not is_secret(package, name):
+                continue
+            if name in declared:
+                anywhere.add(value)
+            for part in (value, *_parts(value)):
+                if len(part) >= _SHORTEST_MASKED_ANYWHERE:
+                    anywhere.add(part)
+                elif name in declared or part != value or _SECRET_NAME.search(name):
+                    as_words.add(part)
+        patterns = {text: rf"(?<![^\W_]){re.escape(text)}(?![^\W_])" for part in as_words for text in _spellings(part)}
+        patterns |= {text: re.escape(text) for part in anywhere for text in _spellings(part)}
+        self.longest = max(map(len, patterns), default=0)
+        self._pattern = re.compile("|".join(patterns[text] for text in sorted(patterns, key=len, reverse=True)))
+
+    def mask(self, text: str) -> str:
+        return self._pattern.sub(MASK, text) if self.longest else text
+
+
+def _parts(value: str) -> Iterator[str]:
+    """What a program may take out of a value, and then quote alone: a JSON leaf, a URL's password, a line."""
+    leaves: list[object] = [value]
+    if value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            leaves = [json.loads(value)]
+    for leaf in leaves:
+        if isinstance(leaf, dict | list):
+            leaves += leaf.values() if isinstance(leaf, dict) else leaf
+        elif isinstance(leaf, str) and leaf.strip():
+            yield leaf.strip()
+            # Logs are masked by line.
+            yield from (line.strip() for line in leaf.splitlines() if len(line.strip()) >= _SHORTEST_MASKED_ANYWHERE)
+            for inner in map("".join, _INNER_SECRETS.findall(leaf)):
+                yield from (inner, unquote(inner))
+        elif type(leaf) in (int, float) and len(str(leaf)) >= _SHORTEST_NUMBER:
+            yield str(leaf)
+
+
+def _spellings(value: str) -> list[str]:
+    """The forms in which a value turns up in messages."""
+    data = value.encode(errors="replace")
+    escaped = [
+        repr(value)[1:-1],
+        repr(data)[2:-1],
+        json.dumps(value)[1:-1],
+        json.dumps(value, ensure_ascii=False)[1:-1],
+    ]
+    return [value, *escaped, quote(data, safe=""), quote_plus(data)]
