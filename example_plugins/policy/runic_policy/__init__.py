@@ -2,21 +2,9 @@
 
 from typing import Any
 
-from pydantic import BaseModel, Field
-
 from plugins_sdk import Call, Image, ToolError, hookimpl
 from runic_policy.masking import Masker
-from runic_policy.patterns import PatternText
-from runic_policy.rules import Rule
-
-
-class Settings(BaseModel):
-    deny: list[Rule] = Field(
-        default=[], description='Calls to deny, as a JSON list of {"tool", "argument", "pattern", "reason"}.'
-    )
-    mask: list[PatternText] = Field(default=[], description="More text to mask, as a JSON list of RE2 patterns.")
-    mask_keys: list[str] = Field(default=[], description="More keys whose text is masked, as a JSON list of globs.")
-    mask_defaults: bool = Field(default=True, description="Whether to mask well-known kinds of secret.")
+from runic_policy.settings import Settings
 
 
 @hookimpl

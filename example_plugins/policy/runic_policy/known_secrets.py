@@ -1,6 +1,6 @@
 """What is masked by default."""
 
-from runic_policy.patterns import Pattern
+from runic_policy.settings import Pattern
 
 _NAME = r"(?:password|passwd|passphrase|secret|token|(?:api|access|private|secret)[_-]?key)"
 _TOKENS = (

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from runic_policy.known_secrets import KNOWN_KEYS, KNOWN_TEXTS
-from runic_policy.patterns import Pattern
+from runic_policy.settings import Pattern
 
 MASK = "***"
 
