@@ -12,7 +12,7 @@ from runic_mcp.cli.usage_view import percent_text, reset_text
 from runic_mcp.errors import RunicError
 from runic_mcp.store.home import Home
 from runic_mcp.usage.readers.claude_status import reading_in, record
-from runic_mcp.usage.readings import Reading, has_expired, windows_of
+from runic_mcp.usage.readings import Reading, all_windows, has_expired
 from runic_mcp.usage.values import as_text, at, parse_json
 
 
@@ -22,7 +22,9 @@ def print_status_line(command: Sequence[str]) -> None:
     try:
         status = parse_json(data)
         if reading := reading_in(status):
-            record(Home.locate(), reading)
+            for warning in reading.get("warnings", ()):
+                tell(warning)
+            record(Home.locate(), status, reading)
     except ValueError as error:
         tell(f"Nothing was recorded. Stdin must be the JSON that Claude Code gives a status line: {error}.")
     except (RunicError, OSError) as error:
@@ -45,7 +47,7 @@ def _output_of(command: Sequence[str], data: bytes) -> bytes | None:
 
 def _our_line(status: Any, reading: Reading | None) -> bytes:
     now = time.time()
-    windows = [window for window in windows_of(reading or {}).values() if not has_expired(window, now)]
+    windows = [window for window in all_windows(reading or {}) if not has_expired(window, now)]
     limits = [
         f"{window['label']} {percent_text(window)}" + (f", {reset}" if (reset := reset_text(window, now)) else "")
         for window in windows

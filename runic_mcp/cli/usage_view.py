@@ -1,6 +1,7 @@
 """Prints quotas, and what a refresh or an import did."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -64,7 +65,7 @@ def _draw(provider: Reading, now: float) -> None:
     style = "red" if provider["hasError"] else "yellow" if provider["stale"] else "dim"
     screen.print(Text.assemble((clean(provider["id"]), "bold"), "  ", (_freshness(provider, now), style)))
     table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
-    table.add_column(width=_LABEL_WIDTH, overflow="fold")
+    table.add_column(min_width=_LABEL_WIDTH, max_width=2 * _LABEL_WIDTH, overflow="fold")
     table.add_column(overflow="fold")
     for label, percent, text in _rows(provider, now):
         table.add_row(Text(clean(label)), Text.assemble(*_bar(percent), clean(text)))
@@ -84,9 +85,9 @@ def _bar(percent: float | None) -> list[Cell]:
 def _freshness(provider: Reading, now: float) -> str:
     notes = {
         f"updated {_ago(provider['updatedAt'], now)}" if "updatedAt" in provider else "no date": True,
-        "stale": provider["stale"] and "updatedAt" in provider,
+        "stale": provider.get("stale") and "updatedAt" in provider,
         f"source: {provider.get('source')}": "source" in provider,
-        "last refresh failed": provider["hasError"],
+        "last refresh failed": provider.get("hasError"),
         "no numbers": not has_numbers(provider),
     }
     return ", ".join(note for note, applies in notes.items() if applies)
@@ -94,14 +95,14 @@ def _freshness(provider: Reading, now: float) -> str:
 
 def _rows(provider: Reading, now: float) -> Iterator[tuple[str, float | None, str]]:
     """Each row's label, the percentage for its bar if one holds, and its text."""
-    for key, window in windows_of(provider).items():
-        label = window.get("label") or label_for(window.get("windowMinutes")) or key.capitalize()
+    for label, window in _labelled_windows(provider):
+        age = f"updated {_ago(window['updatedAt'], now)}" if "updatedAt" in window else None
         if window.get("hasKnownLimit") is False:
             yield label, None, _joined("no known limit", window.get("resetDescription"))
         elif window.get("expired"):
             yield label, None, f"reset {_ago(window['resetsAt'], now)}; it was at {percent_text(window)}"
         else:
-            yield label, window["usedPercent"], _joined(f"{percent_text(window)} used", reset_text(window, now))
+            yield label, window["usedPercent"], _joined(f"{percent_text(window)} used", reset_text(window, now), age)
     if "creditsRemaining" in provider:
         age = f"updated {_ago(provider['creditsUpdatedAt'], now)}" if "creditsUpdatedAt" in provider else None
         failure = "last refresh failed" if provider.get("creditsHasError") else None
@@ -117,8 +118,26 @@ def _rows(provider: Reading, now: float) -> Iterator[tuple[str, float | None, st
             None,
             _joined(f"{_amount(extra['used'], currency)}{limit} used", extra.get("period"), state),
         )
+        if "balance" in extra:
+            yield "Extra balance", None, f"{_amount(extra['balance'], currency)} available"
         if credits := extra.get("apiCredits"):
             yield "API credits", None, f"{_amount(credits['available'], credits.get('currencyCode'))} available"
+    for account in provider.get("otherAccounts", ()):
+        name = f"Account {account['account']}"
+        yield name, None, _freshness(account, now)
+        yield from ((f"{name}, {label}", percent, text) for label, percent, text in _rows(account, now))
+
+
+def _labelled_windows(provider: Reading) -> list[tuple[str, Window]]:
+    """Windows that would share a label are told apart by their keys."""
+    extra = {f"extra {number}": window for number, window in enumerate(provider.get("extraWindows", ()), 1)}
+    windows = windows_of(provider) | extra
+    labels = {
+        key: window.get("label") or label_for(window.get("windowMinutes")) or key.capitalize()
+        for key, window in windows.items()
+    }
+    counts = Counter(labels.values())
+    return [(label if counts[label] == 1 else f"{label} ({key})", windows[key]) for key, label in labels.items()]
 
 
 def _joined(*parts: str | None) -> str:

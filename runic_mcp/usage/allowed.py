@@ -3,12 +3,16 @@
 It is a plain table because the status line goes through it on every turn, and cannot wait for pydantic to load.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from runic_mcp.usage.values import as_date, as_flag, as_number, as_text
 
+HIDDEN = "[hidden]"
+
 _SOURCES = ("web", "oauth", "cli", "api", "local")
+_EMAIL_OR_UUID = r"(?i)(?<![\w.+-])[\w.+-]+@[\w-]+(\.[\w-]+)+|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}"
 
 
 class Value(NamedTuple):
@@ -31,11 +35,19 @@ class Record(NamedTuple):
 
 Shape = Value | Array | Record
 
+
+def _as_anonymous_text(value: Any) -> str | None:
+    """Other programs choose these texts, and may name the account in them."""
+    text = as_text(value)
+    # The first test spares nearly every run the time to compile the pattern.
+    return re.sub(_EMAIL_OR_UUID, HIDDEN, text) if text and ("@" in text or text.count("-") > 3) else text
+
+
 _NUMBER = Value("a number", as_number)
 _FLAG = Value("true or false", as_flag)
-_TEXT = Value("text", as_text)
+_TEXT = Value("text", _as_anonymous_text)
 _DATE = Value("an ISO 8601 date", as_date)
-_ID = Value("a provider's id", lambda value: (as_text(value) or "").strip() or None)
+_ID = Value("a provider's id", lambda value: (_as_anonymous_text(value) or "").strip() or None)
 _SOURCE = Value("text", lambda value: value if value in _SOURCES else "other")
 
 _WINDOW = Record(
@@ -69,7 +81,7 @@ _EXTRA_USAGE = Record(
         "apiCredits": _API_CREDITS,
     },
 )
-PROVIDER = Record(
+_APP_PROVIDER = Record(
     {"id": _ID},
     {
         "updatedAt": _DATE,
@@ -86,8 +98,14 @@ PROVIDER = Record(
     },
 )
 SNAPSHOT = Record(
-    {"generatedAt": _DATE, "providers": Array(PROVIDER)},
+    {"generatedAt": _DATE, "providers": Array(_APP_PROVIDER)},
     {"refreshFrequency": _TEXT, "refreshStatus": _TEXT, "lastRefreshAt": _DATE},
+)
+
+_EXTRA_WINDOW = Record(_WINDOW.required, _WINDOW.optional | {"updatedAt": _DATE})
+_ACCOUNT = Record({"account": _NUMBER}, _APP_PROVIDER.optional | {"extraWindows": Array(_EXTRA_WINDOW)})
+PROVIDER = Record(
+    _APP_PROVIDER.required, _ACCOUNT.optional | {"otherAccounts": Array(_ACCOUNT), "warnings": Array(_TEXT)}
 )
 
 

@@ -1,10 +1,23 @@
 """The snapshot and our own readings as one: for each provider, the newest reading."""
 
+import time
 from typing import Any, NamedTuple
 
 from runic_mcp.errors import RunicError
 from runic_mcp.store.home import Home
-from runic_mcp.usage.readings import Reading, newest
+from runic_mcp.usage.readings import (
+    Reading,
+    all_windows,
+    date_of,
+    has_expired,
+    is_dated_ahead,
+    newest,
+    recency,
+    reset_gap,
+    time_of,
+    windows_of,
+    with_warnings,
+)
 from runic_mcp.usage.snapshot import read_snapshot
 from runic_mcp.usage.stored import StoredReadings
 
@@ -32,10 +45,37 @@ def read_merged(home: Home) -> Merged:
     except RunicError as error:
         warnings.append(str(error))
 
-    providers: dict[str, Reading] = {}
+    by_provider: dict[str, list[Reading]] = {}
     for reading in [*(header.pop("providers") if header else ()), *ours]:
-        providers[reading["id"]] = newest([providers.get(reading["id"], reading), reading])
-    if written_at and any(providers[reading["id"]] is reading for reading in ours):
+        by_provider.setdefault(reading["id"], []).append(reading)
+    if written_at and any(newest(by_provider[reading["id"]]) is reading for reading in ours):
         header = header or {"generatedAt": written_at, **_WITHOUT_THE_APP}
         header["generatedAt"] = max(header["generatedAt"], written_at)
-    return Merged(header, providers, warnings)
+    return Merged(header, {provider: _combine(readings) for provider, readings in by_provider.items()}, warnings)
+
+
+def _combine(readings: list[Reading]) -> Reading:
+    """The newest reading, and what only an older one knows: other accounts, and extra windows of the same account."""
+    best, *older = sorted(readings, key=recency, reverse=True)
+    combined = with_warnings(best, ["It is dated in the future, so its age is unknown."] * is_dated_ahead(best))
+    for reading in older:
+        is_same_account = _share_a_reset(best, reading)
+        if is_same_account:
+            labels = {window.get("label") for window in all_windows(combined)}
+            date = {"updatedAt": date_of(reading)} if date_of(reading) else {}
+            for window in reading.get("extraWindows", ()):
+                if date and window.get("label") not in labels and not has_expired(window, time.time()):
+                    combined = combined | {"extraWindows": [*combined.get("extraWindows", ()), date | window]}
+        if accounts := reading.get("otherAccounts"):
+            first = {key: value for key, value in reading.items() if key not in ("id", "otherAccounts", "warnings")}
+            combined = combined | {"otherAccounts": [{"account": 1} | first, *accounts]}
+        if is_same_account or accounts or time_of(reading) >= time_of(best):
+            combined = with_warnings(combined, reading.get("warnings", ()))
+    return combined
+
+
+def _share_a_reset(reading: Reading, other: Reading) -> bool:
+    """No reading names its account, but two accounts seldom reset at the same minute."""
+    return any(
+        reset_gap(window, theirs) == 0 for window in windows_of(reading).values() for theirs in all_windows(other)
+    )

@@ -1,5 +1,6 @@
 """What the built-in tools and the view report. They read the stored data as it is, and refresh nothing."""
 
+import sys
 import time
 from typing import Any
 
@@ -7,7 +8,7 @@ from runic_mcp.errors import RunicError, did_you_mean, shorten
 from runic_mcp.store.home import Home
 from runic_mcp.usage.dates import to_epoch
 from runic_mcp.usage.merged import read_merged
-from runic_mcp.usage.readings import Reading, has_expired, windows_of
+from runic_mcp.usage.readings import Reading, Window, has_expired, windows_of
 
 Report = dict[str, Any]
 
@@ -20,9 +21,10 @@ class NoUsageData(RunicError):
     """Nothing is stored, and nothing is damaged."""
 
     def __init__(self) -> None:
+        app = ", or open the Runic app" if sys.platform == "darwin" else ""
         super().__init__(
-            "There is no usage data yet. Run `runic mcp usage refresh` to read it from Codex and Claude Code, "
-            "or open the Runic app. `runic mcp help usage` shows the other ways."
+            "There is no usage data yet. Run `runic mcp usage refresh` to read it from Codex and Claude Code"
+            f"{app}. `runic mcp help usage` shows the other ways."
         )
 
 
@@ -35,13 +37,15 @@ def limits_report(home: Home, provider: str | None) -> Report:
             missing = f"There is no usage data for {shorten(wanted)!r}.{did_you_mean(wanted, known)}"
             raise RunicError(" ".join([missing, f"Known providers: {', '.join(known) or 'none'}.", *warnings]))
     now = time.time()
-    return _report({"generatedAt": header["generatedAt"]}, [_limits(reading, now) for reading in readings], warnings)
+    providers = [_limits(reading, now) for reading in readings]
+    return _report({"generatedAt": header["generatedAt"]}, providers, warnings + _warnings_in(readings))
 
 
 def health_report(home: Home) -> Report:
     header, readings, warnings = _read(home)
     now = time.time()
-    return _report(_aged(header, now), [_health(reading, header, now) for reading in readings], warnings)
+    providers = [_health(reading, header, now) for reading in readings]
+    return _report(_aged(header, now), providers, warnings + _warnings_in(readings))
 
 
 def full_report(home: Home) -> Report:
@@ -49,7 +53,7 @@ def full_report(home: Home) -> Report:
     header, readings, warnings = _read(home)
     now = time.time()
     providers = [_limits(reading, now) | _health(reading, header, now) for reading in readings]
-    return _report(_aged(header, now), providers, warnings)
+    return _report(_aged(header, now), providers, warnings + _warnings_in(readings))
 
 
 def stored_data_problems(home: Home) -> list[str]:
@@ -70,9 +74,21 @@ def _report(header: Report, providers: list[Report], warnings: list[str]) -> Rep
     return header | {"providers": providers} | ({"warnings": readable} if warnings else {})
 
 
+def _warnings_in(readings: list[Reading]) -> list[str]:
+    return [f"{reading['id']}: {warning}" for reading in readings for warning in reading.get("warnings", ())]
+
+
 def _limits(reading: Reading, now: float) -> Report:
-    windows = windows_of(reading).items()
-    return reading | {key: window | {"expired": True} for key, window in windows if has_expired(window, now)}
+    def marked(window: Window) -> Window:
+        return window | {"expired": True} if has_expired(window, now) else window
+
+    limits = reading | {key: marked(window) for key, window in windows_of(reading).items()}
+    if "extraWindows" in reading:
+        limits["extraWindows"] = [marked(window) for window in reading["extraWindows"]]
+    if "otherAccounts" in reading:
+        limits["otherAccounts"] = [_limits(account, now) for account in reading["otherAccounts"]]
+    limits.pop("warnings", None)
+    return limits
 
 
 def _aged(header: Report, now: float) -> Report:

@@ -6,6 +6,7 @@ from runic_mcp.errors import RunicError
 from runic_mcp.store.files import read_if_present
 from runic_mcp.store.home import Home
 from runic_mcp.usage.allowed import SNAPSHOT, keep, summary
+from runic_mcp.usage.checks import APP, checked
 from runic_mcp.usage.values import as_number, at, parse_json
 
 SCHEMA_VERSION = 1
@@ -36,7 +37,7 @@ def read_snapshot(home: Home, warnings: list[str]) -> dict[str, Any] | None:
         raise _damaged(home, summary(faults))
     if faults:
         warnings.append(f"Part of {home.snapshot} is damaged and was left out: {summary(faults)}. {_FIX}")
-    return snapshot
+    return snapshot | {"providers": [checked(reading, APP) for reading in snapshot["providers"]]}
 
 
 def _damaged(home: Home, reason: object) -> RunicError:

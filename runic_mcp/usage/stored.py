@@ -9,13 +9,16 @@ from typing import Any, Literal
 from runic_mcp.store.files import damaged, read_if_present, too_new, write_atomically
 from runic_mcp.store.home import Home
 from runic_mcp.usage.allowed import PROVIDER, Array, Record, keep, summary
+from runic_mcp.usage.checks import checked
 from runic_mcp.usage.dates import from_epoch
-from runic_mcp.usage.readings import Reading, has_numbers, newest
-from runic_mcp.usage.values import as_date, as_number, at, parse_json
+from runic_mcp.usage.readings import Reading, date_of, has_numbers, newest, with_warnings
+from runic_mcp.usage.values import as_date, as_number, as_object, at, parse_json
 
 FORMAT_VERSION = 1
 
-Change = Literal["updated", "unchanged", "older", "failed"]
+_MAX_SESSIONS = 64
+
+Change = Literal["updated", "unchanged", "older", "absent"]
 
 
 class StoredReadings:
@@ -49,7 +52,7 @@ class StoredReadings:
             stored = cls.read(home)
             yield stored
             if stored._is_changed:
-                stored._document["generatedAt"] = from_epoch(time.time())
+                stored._document["generatedAt"] = stored.generated_at or from_epoch(time.time())
                 write_atomically(home.usage, json.dumps(stored._document, indent=2).encode() + b"\n")
 
     @property
@@ -57,24 +60,39 @@ class StoredReadings:
         return as_date(self._document["generatedAt"])
 
     def readings(self) -> list[Reading]:
-        return [keep(PROVIDER, entry, []) for entries in self._document["readers"].values() for entry in entries]
+        readers = self._document["readers"].items()
+        return [checked(keep(PROVIDER, entry, []), reader) for reader, entries in readers for entry in entries]
 
     def last(self, reader: str, provider: str) -> Reading | None:
         entry = self._entry(reader, provider)
-        return entry and keep(PROVIDER, entry, [])
+        return entry and checked(keep(PROVIDER, entry, []), reader)
 
-    def record(self, reader: str, reading: Reading) -> Change:
-        """A reading that is older, or has no numbers, changes only `hasError`."""
+    def record(self, reader: str, reading: Reading, false_dates: frozenset[str] = frozenset()) -> Change:
+        """A reading that is older, or has no numbers, leaves the stored numbers as they are."""
         last = self.last(reader, reading["id"])
-        is_superseded = last is not None and newest([reading, last]) is last
-        kept = last | {"hasError": reading["hasError"]} if last and is_superseded else reading
+        kept = reading
+        if last and date_of(last) not in false_dates and newest([reading, last]) is last:
+            kept = last | {"hasError": reading["hasError"]}
+            if not has_numbers(reading):
+                kept |= {key: reading[key] for key in reading.keys() & {"otherAccounts"}}
+                kept = with_warnings(kept, reading.get("warnings", ()))
         if kept != last:
             self._put(reader, kept)
         if not has_numbers(reading):
-            return "failed"
-        if is_superseded:
+            return "absent"
+        if kept is not reading:
             return "older"
         return "unchanged" if kept == last else "updated"
+
+    def sessions(self) -> dict[str, list[str]]:
+        """What each recent session of Claude Code last gave the status line, the most recent session last."""
+        sessions = as_object(self._document.get("statusLineSessions"))
+        return {session: sent for session, sent in sessions.items() if isinstance(sent, list)}
+
+    def remember_session(self, session: str, sent: list[str]) -> None:
+        others = [item for item in self.sessions().items() if item[0] != session]
+        self._document["statusLineSessions"] = dict([*others, (session, sent)][-_MAX_SESSIONS:])
+        self._is_changed = True
 
     def _entry(self, reader: str, provider: str) -> dict[str, Any] | None:
         return next((entry for entry in self._document["readers"].get(reader, ()) if entry["id"] == provider), None)
@@ -88,6 +106,7 @@ class StoredReadings:
                 entry.pop(key, None)
             for key, value in reading.items():
                 entry[key] = _unknown_part(key, entry.get(key)) | value if isinstance(value, dict) else value
+        self._document["generatedAt"] = from_epoch(time.time())
         self._is_changed = True
 
 

@@ -26,6 +26,15 @@ def at(document: Any, *keys: str) -> Any:
     return document
 
 
+def as_object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_name(value: Any) -> str | None:
+    """Another program's name for a field, if it is plain enough to be repeated in a warning."""
+    return value if isinstance(value, str) and re.fullmatch(r"[A-Za-z_]{1,40}", value) else None
+
+
 def as_number(value: Any) -> float | None:
     # NaN fails the comparison too.
     return value if type(value) in (int, float) and abs(value) <= _LARGEST_EXACT_NUMBER else None

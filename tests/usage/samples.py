@@ -41,6 +41,12 @@ def codex_line(percent, at=-60, **limits):
     return codex_event({"limit_id": "codex", "primary": window, "secondary": None, "plan_type": "pro"} | limits, at)
 
 
+def codex_fork(at, **session):
+    return json.dumps(
+        {"timestamp": date(at), "type": "session_meta", "payload": {"forked_from_id": "parent"} | session}
+    )
+
+
 def codex_log(user, *lines, name="a", folder="sessions/2026/03/04", modified=0):
     path = write(user / ".codex" / folder / f"rollout-{name}.jsonl", "\n".join(lines).encode())
     os.utime(path, (NOW + modified, NOW + modified))
@@ -66,3 +72,7 @@ def codexbar(name="gemini", percent=15, at=-60, **usage):
     identity = {"identity": {"accountEmail": EMAIL}, "accountEmail": EMAIL}
     numbers = {"primary": {"usedPercent": percent, "windowMinutes": 1440}, "secondary": None, "updatedAt": date(at)}
     return {"provider": name, "source": "api", "account": EMAIL, "usage": identity | numbers | usage}
+
+
+def stored(reader, *readings):
+    return {"version": 1, "generatedAt": date(-30), "readers": {reader: list(readings)}}

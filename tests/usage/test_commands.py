@@ -33,6 +33,21 @@ def test_import_then_view(box):
     assert (gemini["primary"]["usedPercent"], gemini["updatedAt"], "stale" in gemini) == (15, date(-60), True)
 
 
+def test_named_windows_balances_accounts_and_warnings_reach_the_view_and_clients(box):
+    week = {"usedPercent": 7, "windowMinutes": 10080}
+    cost = {"used": 2, "limit": 9, "balance": 31, "currencyCode": "USD"}
+    extra = [{"title": "Fable", "window": week}]
+    first = codexbar("claude", secondary=week, tertiary=week, extraRateWindows=extra, providerCost=cost)
+    unclear = codexbar("new", providerCost={"used": 48.5, "limit": 0})
+    box.run("usage", "import", "-", stdin=json.dumps([first, codexbar("claude", 61), unclear]))
+    done = box.run("usage")
+    rows = ["Weekly (tertiary)\t7%", "Fable\t7%", "Extra balance\t31.00 USD available", "Account 2, Daily\t61% used"]
+    assert [row for row in rows if f"claude\t{row}" not in done.stdout] == []
+    (warning,) = box.serve().call("runic_limits")["warnings"]
+    assert warning.startswith("new: Left out providerCost.used")
+    assert (warning in done.stderr, "48.5" in done.stdout) == (True, False)
+
+
 def test_failures_exit_1_and_mistakes_exit_2(box):
     write(box.user / ".claude.json", b"{")
     assert "claude\tfailed\t" in box.run("usage", "refresh", status=1).stdout

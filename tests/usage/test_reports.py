@@ -66,6 +66,27 @@ def test_every_allowed_key_passes_and_no_other(home):
     assert EMAIL not in json.dumps([health_report(home), full_report(home)])
 
 
+def test_the_snapshot_cannot_use_the_keys_that_only_our_readers_write(home):
+    write(home.snapshot, snapshot(provider(warnings=["401 for ada"], otherAccounts=[{"account": 2}])))
+    assert limits_report(home, None) == {"generatedAt": date(-30), "providers": [provider()]}
+
+
+def test_the_snapshot_is_checked_like_any_reading(home):
+    cost = {"used": 48.5, "limit": 0, "period": "Extra usage balance"}
+    window = {"usedPercent": 5, "windowMinutes": 0, "label": f"Plan of {EMAIL}"}
+    write(home.snapshot, snapshot(provider(percent=NOW, secondary=window, extraUsage=cost)))
+    report = limits_report(home, None)
+    rest = {"secondary": {"usedPercent": 5, "label": "Plan of [hidden]"}, "balance": {"available": 48.5}}
+    assert report["providers"] == [{"id": "claude", "updatedAt": date(-60), "hasError": False} | rest]
+    assert report["warnings"] == ["claude: Left out the primary window: its usedPercent is not between 0 and 1000."]
+
+
+@pytest.mark.parametrize("platform", ["darwin", "linux"])
+def test_the_app_is_suggested_only_where_it_runs(monkeypatch, platform):
+    monkeypatch.setattr("sys.platform", platform)
+    assert ("Runic app" in str(NoUsageData())) == (platform == "darwin")
+
+
 def test_null_is_missing(home):
     write(home.snapshot, snapshot({"id": "local-llm", "primary": None, "updatedAt": None, "hasError": False}))
     assert limits_report(home, None)["providers"] == [{"id": "local-llm", "hasError": False}]

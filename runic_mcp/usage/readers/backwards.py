@@ -1,26 +1,26 @@
 """Searches a file from its end, in bounded memory however long its lines are."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 BLOCK_BYTES = 64 * 1024
 LONGEST_LINE_BYTES = 16 * 1024
 
 
-def lines_holding(needle: bytes, path: str) -> Iterator[bytes]:
-    """The lines that hold the needle, last first. One that runs on for `LONGEST_LINE_BYTES` is passed over."""
+def lines_holding(needles: Sequence[bytes], path: str, end: int | None = None) -> Iterator[tuple[int, bytes]]:
+    """The offset and text of each line before `end` that holds a needle, last first. Very long lines are skipped."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        end = os.fstat(descriptor).st_size
-        while end >= len(needle):
+        end = os.fstat(descriptor).st_size if end is None else end
+        while end > 0:
             start = max(0, end - BLOCK_BYTES)
             block = os.pread(descriptor, end - start, start)
-            while (found := block.rfind(needle, 0, max(0, end - start))) >= 0:
+            while (found := max(block.rfind(needle, 0, max(0, end - start)) for needle in needles)) >= 0:
                 end, line = _line_around(descriptor, start + found)
                 if line:
-                    yield line
+                    yield end, line
             # Blocks overlap, so that a needle on the border is whole in the next.
-            end = min(end, start + len(needle) - 1)
+            end = start and min(end, start + max(map(len, needles)) - 1)
     finally:
         os.close(descriptor)
 

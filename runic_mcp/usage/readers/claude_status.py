@@ -2,50 +2,96 @@
 
 import os
 import time
+from binascii import crc32
 from contextlib import suppress
 from typing import Any
 
 from runic_mcp.store.home import Home
+from runic_mcp.usage.checks import CLAUDE_STATUSLINE, left_out
 from runic_mcp.usage.dates import from_epoch, to_epoch
 from runic_mcp.usage.merged import read_merged
-from runic_mcp.usage.readers.finding import make_local_reading, make_window
-from runic_mcp.usage.readings import FIVE_HOURS, WEEK, Reading, Window, windows_of
+from runic_mcp.usage.readers.finding import local_fields, make_reading, make_window, model_in
+from runic_mcp.usage.readings import (
+    FIVE_HOURS,
+    WEEK,
+    Reading,
+    Window,
+    all_windows,
+    has_expired,
+    has_numbers,
+    is_ahead,
+    newest,
+    paired_windows,
+    reset_gap,
+    time_of,
+)
 from runic_mcp.usage.stored import StoredReadings
-from runic_mcp.usage.values import as_number, as_text, at
+from runic_mcp.usage.values import as_name, as_object, as_text, at
 
-_READER = "claude-statusline"
 _PROVIDER_ID = "claude"
 # The next turn sends the numbers again, so a busy lock is not worth a late line.
 _LOCK_WAIT_SECONDS = 0.5
-# Sources round the time of one and the same reset in different ways.
-_SAME_RESET_SECONDS = 120
+# A long answer brings the numbers from when it began, which other sessions may have passed by this much.
+_OVERTAKEN_PERCENT = 3
+# The status line can run before the answer is written to the transcript.
+_TRANSCRIPT_DELAY_SECONDS = 60
 
 
 def reading_in(status: Any) -> Reading | None:
-    limits = at(status, "rate_limits")
-    resets = {key: as_number(at(limits, key, "resets_at")) or None for key in ("five_hour", "seven_day")}
+    """None if the status holds no limits. If it holds only unusable ones, the reading has warnings and no numbers."""
+    limits = as_object(at(status, "rate_limits"))
 
-    def window(key: str, minutes: int) -> Window | None:
-        return make_window(at(limits, key, "used_percentage"), minutes, from_epoch(resets[key]))
+    def window(key: str, minutes: int | None, name: str | None = None) -> Window | None:
+        return make_window(at(limits, key, "used_percentage"), minutes, at(limits, key, "resets_at"), name)
 
+    extra = [window(key, WEEK, model_in(key)) for key in limits if model_in(key)]
+    fields = local_fields(_PROVIDER_ID, from_epoch(time.time())) | {
+        "primary": window("five_hour", FIVE_HOURS),
+        "secondary": window("seven_day", WEEK),
+        "extraWindows": list(filter(None, [*extra, window("spend_limit", None, "Spend limit")])),
+    }
+    unknown = [
+        left_out(as_name(key) or "a limit")
+        for key, entry in limits.items()
+        if entry and key not in ("five_hour", "seven_day", "spend_limit") and not model_in(key)
+    ]
+    reading = make_reading(CLAUDE_STATUSLINE, fields, [], unknown)
+    if not has_numbers(reading) and "warnings" not in reading:
+        return None
     # The numbers are no younger than the conversation's last message, or than a reset that they have not seen.
-    taken_at = min(moment for moment in (time.time(), _last_activity(status), *resets.values()) if moment)
-    return make_local_reading(
-        _PROVIDER_ID,
-        from_epoch(taken_at),
-        faults=[],
-        primary=window("five_hour", FIVE_HOURS),
-        secondary=window("seven_day", WEEK),
-    )
+    resets = [to_epoch(window["resetsAt"]) for window in all_windows(reading) if "resetsAt" in window]
+    taken_at = min(moment for moment in (time.time(), _last_activity(status), *resets) if moment)
+    return reading | {"updatedAt": from_epoch(taken_at)}
 
 
-def record(home: Home, reading: Reading) -> None:
-    """Store the reading only if its numbers show that it was taken after those we have."""
+def record(home: Home, status: Any, reading: Reading) -> None:
+    """Store the reading of this status, unless it was taken before the one that we have."""
+    session = f"{crc32(ascii(at(status, 'session_id')).encode()):08x}"
+    sent = [f"{window['label']} {window['usedPercent']:g} {window.get('resetsAt')}" for window in all_windows(reading)]
+    sent += reading.get("warnings", ())
+
+    def repeats(earlier: list[str]) -> bool:
+        # Claude Code drops a window once it has reset, which is no news either.
+        return all(item in earlier for item in sent)
+
     # Most calls bring nothing new, and end here without the lock.
-    if _is_news(home, StoredReadings.read(home), reading):
-        with StoredReadings.editing(home, _LOCK_WAIT_SECONDS) as stored:
-            if _is_news(home, stored, reading):
-                stored.record(_READER, reading)
+    if repeats(StoredReadings.read(home).sessions().get(session, [])):
+        return
+    with StoredReadings.editing(home, _LOCK_WAIT_SECONDS) as stored:
+        sessions = stored.sessions()
+        stored.remember_session(session, sent)
+        # After /clear, a new session goes on sending the numbers of the old one.
+        if session not in sessions and any(map(repeats, sessions.values())):
+            return
+        last = stored.last(CLAUDE_STATUSLINE, _PROVIDER_ID)
+        known = [other for other in (last, read_merged(home).providers.get(_PROVIDER_ID)) if other]
+        if last and is_ahead(reading, last) and 0 < time_of(last) - time_of(reading) <= _TRANSCRIPT_DELAY_SECONDS:
+            reading = reading | {"updatedAt": last["updatedAt"]}
+        has_transcript = _last_activity(status) is not None
+        if all(is_ahead(reading, other) or _has_dropped(reading, other, has_transcript) for other in known):
+            stored.record(CLAUDE_STATUSLINE, reading)
+        elif "warnings" in reading:
+            stored.record(CLAUDE_STATUSLINE, {key: reading[key] for key in ("id", "updatedAt", "hasError", "warnings")})
 
 
 def _last_activity(status: Any) -> float | None:
@@ -54,28 +100,18 @@ def _last_activity(status: Any) -> float | None:
     return None
 
 
-def _is_news(home: Home, stored: StoredReadings, reading: Reading) -> bool:
-    earlier = (stored.last(_READER, _PROVIDER_ID), read_merged(home).providers.get(_PROVIDER_ID))
-    return all(_is_ahead(reading, known) for known in earlier if known)
-
-
-def _is_ahead(reading: Reading, known: Reading) -> bool:
-    """The shortest window that differs decides, so a change of plan or account holds us back five hours at most."""
-    has_new_window = False
-    for window in windows_of(reading).values():
-        alike = (other for other in windows_of(known).values() if other.get("windowMinutes") == window["windowMinutes"])
-        counterpart = next(alike, None)
-        if counterpart is None:
-            has_new_window = True
-        elif lead := _lead(window, counterpart):
-            return lead > 0
-    return has_new_window
-
-
-def _lead(window: Window, other: Window) -> float:
-    """Above zero if `window` is the later of the two. Until a window resets, its use only grows."""
-    if "resetsAt" in window and "resetsAt" in other:
-        gap = to_epoch(window["resetsAt"]) - to_epoch(other["resetsAt"])
-        if abs(gap) > _SAME_RESET_SECONDS:
-            return gap
-    return float(window["usedPercent"] - other["usedPercent"])
+def _has_dropped(reading: Reading, known: Reading, has_transcript: bool) -> bool:
+    """Whether numbers that are behind the known ones are still the later ones, as after a change of plan or account."""
+    if newest([reading, known]) is not reading:
+        return False
+    pairs = [(window, other) for window, other in paired_windows(reading, known) if other]
+    if has_transcript:
+        return any(
+            reset_gap(window, other) or other["usedPercent"] - window["usedPercent"] > _OVERTAKEN_PERCENT
+            for window, other in pairs
+        )
+    # Nothing dates the numbers. But a week that is still running, and ends at another time, is another account's.
+    return any(
+        window.get("windowMinutes") == WEEK and reset_gap(window, other) and not has_expired(window, time.time())
+        for window, other in pairs
+    )

@@ -1,9 +1,15 @@
-"""Codex's session logs. They run to gigabytes, so only the ends of the most recently written files are read."""
+"""Codex's session logs. They run to gigabytes, so only the ends of the most recently written files are read.
+
+A line's timestamp says when it was written, which is not always when its numbers were taken. A forked session can
+start with copies of its parent's lines, and a session that has been idle can write its last numbers again.
+"""
 
 import math
 import os
+from bisect import insort
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +18,28 @@ from runic_mcp.store.files import read_if_present, write_atomically
 from runic_mcp.store.home import Home
 from runic_mcp.usage.dates import to_epoch
 from runic_mcp.usage.readers.backwards import lines_holding
-from runic_mcp.usage.readers.codex_event import NEEDLE, PROVIDER_ID, reading_in
-from runic_mcp.usage.readers.finding import Finding
-from runic_mcp.usage.readings import Reading, newest
+from runic_mcp.usage.readers.codex_event import NEEDLES, PROVIDER_ID, reading_in
+from runic_mcp.usage.readers.finding import Finding, local_fields
+from runic_mcp.usage.readings import (
+    Reading,
+    has_numbers,
+    is_ahead,
+    is_dated_ahead,
+    recency,
+    time_of,
+    windows_of,
+    with_warnings,
+)
+from runic_mcp.usage.values import as_date, at, parse_json
 
 # A file's time may come from a coarser clock than its lines' timestamps.
 _FILE_TIME_SLACK_SECONDS = 60
+# Nothing marks where a fork's copies end. They are written at once, so a line from the fork's first second is a
+# copy, and one from a little later may be either a slow copy or a quick answer.
+_COPY_SECONDS = 1
+_SLOW_COPY_SECONDS = 20
+_MAX_REPEATED_LINES = 200
+_MAX_HEADER_BYTES = 1 << 20
 
 
 class _Log(NamedTuple):
@@ -26,16 +48,26 @@ class _Log(NamedTuple):
     stamp: bytes
 
 
+class _LastLine(NamedTuple):
+    """A log's last line with the general limit."""
+
+    reading: Reading
+    path: str
+    offset: int
+    forked_at: float
+
+
 def read(home: Home) -> Finding:
     folder = Path(os.path.expanduser(os.environ.get("CODEX_HOME") or "~/.codex"))
     errors: list[OSError] = []
     logs = [log for name in ("sessions", "archived_sessions") for log in _logs_under(str(folder / name), errors)]
-    reading = _newest_reading(logs, home.cache / "codex-logs-without-limits", errors)
+    search = _Search(logs, home.cache / "codex-logs-without-limits", errors)
+    reading = search.newest_reading()
     if errors:
         message = f"Cannot read {errors[0].filename}: {errors[0].strerror}. Check its owner and mode."
         return Finding(PROVIDER_ID, reading and reading | {"hasError": True}, message, is_failure=True)
     if reading:
-        return Finding(PROVIDER_ID, reading)
+        return Finding(PROVIDER_ID, reading, false_dates=frozenset(search.false_dates))
     if logs:
         return Finding(PROVIDER_ID, message=f"No log in {folder} holds limits. Use Codex with a ChatGPT plan first.")
     return Finding(
@@ -60,36 +92,126 @@ def _logs_under(top: str, errors: list[OSError]) -> Iterator[_Log]:
                     yield _Log(status.st_mtime, path, os.fsencode(f"{name} {status.st_size} {status.st_mtime_ns}"))
 
 
-def _newest_reading(logs: list[_Log], cache: Path, errors: list[OSError]) -> Reading | None:
-    # A log without limits has to be read whole, so the cache names those that need not be read again.
-    remembered = _read_stamps(cache)
-    without_limits = remembered & {log.stamp for log in logs}
-    best, horizon = None, -math.inf
-    # A resumed conversation grows in its old folder, so only the time of writing gives the order.
-    for log in sorted(logs, reverse=True):
-        if log.modified < horizon:
-            break
-        if log.stamp in without_limits:
-            continue
-        try:
-            reading = next(filter(None, map(reading_in, lines_holding(NEEDLE, log.path))), None)
-        except FileNotFoundError:
-            continue  # Codex has just archived or compressed it.
-        except OSError as error:
-            errors.append(OSError(error.errno, error.strerror, log.path))
-            continue
-        if reading is None:
-            without_limits.add(log.stamp)
-        elif best is None or newest([best, reading]) is reading:
-            best = reading
-            horizon = min(to_epoch(reading["updatedAt"]), log.modified) - _FILE_TIME_SLACK_SECONDS
-    if without_limits != remembered:
-        with suppress(RunicError):
-            write_atomically(cache, b"\n".join(without_limits))
-    return best
+class _Search:
+    """Opens logs, the most recently written first, for as long as one of them can still hold the newest reading."""
+
+    def __init__(self, logs: list[_Log], cache: Path, errors: list[OSError]) -> None:
+        self.false_dates: set[str] = set()
+        # A resumed conversation grows in its old folder, so only the time of writing gives the order.
+        self._unopened = sorted(logs)
+        self._last_lines: list[_LastLine] = []
+        self._partial_readings: list[Reading] = []
+        self._errors = errors
+        # A log without the general limit has to be read whole, so the cache keeps the few lines of it that matter.
+        self._cache = cache
+        self._remembered = _read_cache(cache)
+        self._without_limit = {log.stamp: self._remembered[log.stamp] for log in logs if log.stamp in self._remembered}
+
+    def newest_reading(self) -> Reading | None:
+        best = self._next_line(after=-math.inf)
+        taken_after = _first_written(best) if best else math.inf
+        while best and (older := self._next_line(taken_after)):
+            if is_dated_ahead(older.reading):
+                break
+            may_be_copy = abs(time_of(best.reading) - best.forked_at) <= _SLOW_COPY_SECONDS
+            if is_ahead(older.reading, best.reading) or (may_be_copy and not is_ahead(best.reading, older.reading)):
+                self.false_dates.add(best.reading["updatedAt"])
+                best, taken_after = older, _first_written(older)
+            else:
+                taken_after = max(taken_after, _first_written(older))
+        if self._without_limit != self._remembered:
+            rows = (b"\t".join([stamp, *lines]) for stamp, lines in self._without_limit.items())
+            with suppress(RunicError):
+                write_atomically(self._cache, b"\n".join(rows))
+        return _add_partial_readings(best.reading if best else None, self._partial_readings)
+
+    def _next_line(self, after: float) -> _LastLine | None:
+        """The newest of the logs' last lines that has not been returned yet, if it was written after that time."""
+        while self._unopened:
+            newest = self._last_lines[-1].reading if self._last_lines else {}
+            horizon = after if is_dated_ahead(newest) else max(after, time_of(newest))
+            if self._unopened[-1].modified < horizon - _FILE_TIME_SLACK_SECONDS:
+                break
+            log = self._unopened.pop()
+            try:
+                self._open(log)
+            except FileNotFoundError:
+                continue  # Codex has just archived or compressed it.
+            except OSError as error:
+                self._errors.append(OSError(error.errno, error.strerror, log.path))
+        return self._last_lines.pop() if self._last_lines and time_of(self._last_lines[-1].reading) > after else None
+
+    def _open(self, log: _Log) -> None:
+        if log.stamp in self._without_limit:
+            self._partial_readings += filter(None, map(reading_in, self._without_limit[log.stamp]))
+            return
+        forked_at = _fork_time(log.path)
+        partial_lines: dict[str, bytes] = {}
+        for offset, line in lines_holding(NEEDLES, log.path):
+            if not (reading := reading_in(line)):
+                continue
+            if abs(time_of(reading) - forked_at) <= _COPY_SECONDS:
+                self.false_dates.add(reading["updatedAt"])
+                break
+            if windows_of(reading):
+                last_line = _LastLine(reading, log.path, offset, forked_at)
+                insort(self._last_lines, last_line, key=lambda other: recency(other.reading))
+                return
+            subject = repr([sorted(reading), [window.get("label") for window in reading.get("extraWindows", ())]])
+            if subject not in partial_lines:
+                partial_lines[subject] = line.replace(b"\t", b" ")
+                self._partial_readings.append(reading)
+        self._without_limit[log.stamp] = list(partial_lines.values())
 
 
-def _read_stamps(cache: Path) -> set[bytes]:
+def _fork_time(path: str) -> float:
+    """When the log was started with copies of another log's lines. Infinite if it was not."""
+    with open(path, "rb") as file, suppress(ValueError):
+        header = parse_json(file.readline(_MAX_HEADER_BYTES))
+        session = at(header, "payload") if at(header, "type") == "session_meta" else None
+        has_parent = at(session, "forked_from_id") or at(session, "source", "subagent")
+        # A fork with a `history_base` refers to its parent's lines, and copies none.
+        if has_parent and not at(session, "history_base") and (date := as_date(at(header, "timestamp"))):
+            return to_epoch(date)
+    return math.inf
+
+
+def _first_written(last: _LastLine) -> float:
+    """The earliest time at which the line's numbers can have been taken: when its log first had them."""
+
+    def percents(reading: Reading) -> list[float]:
+        return [window["usedPercent"] for window in windows_of(reading).values()]
+
+    first = last.reading
+    with suppress(OSError):
+        for _, line in islice(lines_holding(NEEDLES, last.path, last.offset), _MAX_REPEATED_LINES):
+            if (reading := reading_in(line)) and windows_of(reading):
+                if percents(reading) != percents(first):
+                    break
+                first = reading
+    return -math.inf if abs(time_of(first) - last.forked_at) <= _SLOW_COPY_SECONDS else time_of(first)
+
+
+def _add_partial_readings(general: Reading | None, partial_readings: list[Reading]) -> Reading | None:
+    """Adds the credits, models' windows and warnings of the lines that were written after the general limit's."""
+    later = sorted((other for other in partial_readings if time_of(other) >= time_of(general or {})), key=time_of)
+    if not later:
+        return general
+    reading = dict(general or local_fields(PROVIDER_ID, later[-1]["updatedAt"]))
+    for partial in later:
+        if "creditsUpdatedAt" in partial:
+            reading = {key: value for key, value in reading.items() if not key.startswith("credits")}
+        if "creditsRemaining" in partial:
+            reading |= {key: partial[key] for key in ("creditsRemaining", "creditsUpdatedAt")}
+        if windows := partial.get("extraWindows"):
+            by_label = {window.get("label"): window for window in [*reading.get("extraWindows", ()), *windows]}
+            reading["extraWindows"] = list(by_label.values())
+        reading = with_warnings(reading, partial.get("warnings", ()))
+    return reading if has_numbers(reading) or "warnings" in reading else None
+
+
+def _read_cache(cache: Path) -> dict[bytes, list[bytes]]:
     with suppress(RunicError):
-        return set((read_if_present(cache) or b"").splitlines())
-    return set()
+        rows = (row.split(b"\t") for row in (read_if_present(cache) or b"").split(b"\n") if row)
+        return {stamp: lines for stamp, *lines in rows}
+    return {}

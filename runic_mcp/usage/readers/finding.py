@@ -1,30 +1,47 @@
 """What every reader gives back."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from runic_mcp.usage.allowed import PROVIDER, keep
-from runic_mcp.usage.readings import Reading, Window, has_numbers, label_for
+from runic_mcp.usage.checks import checked, left_out
+from runic_mcp.usage.dates import from_epoch
+from runic_mcp.usage.readings import Reading, Window, label_for, with_warnings
 from runic_mcp.usage.values import as_number
 
 
 class Finding(NamedTuple):
     provider: str
     reading: Reading | None = None
+    """It may hold no numbers, and only say that there was an error or that something was left out."""
     message: str = ""
-    """Why there is no reading, or what it lacks."""
+    """Why there are no numbers, or what to do. Unlike a reading's warnings, it never reaches a client."""
     is_failure: bool = False
     """The source is damaged or cannot be read. One that is merely absent is no failure."""
+    false_dates: frozenset[str] = frozenset()
+    """The dates under which the source repeats old numbers. A stored reading with such a date is no reading."""
 
 
-def make_window(percent: Any, minutes: Any, resets_at: Any) -> Window | None:
+def make_window(percent: Any, minutes: Any, resets_at: Any, name: str | None = None) -> Window | None:
+    """The reset is in epoch seconds or ISO 8601. `name` says what the limit applies to, such as one model."""
     if percent is None:
         return None
-    label = label_for(as_number(minutes))
-    return {"usedPercent": percent, "windowMinutes": minutes, "resetsAt": resets_at, "label": label}
+    label = ", ".join(filter(None, (label_for(as_number(minutes)), name))) or None
+    reset = None if resets_at == 0 else from_epoch(as_number(resets_at)) or resets_at
+    return {"usedPercent": percent, "windowMinutes": minutes, "resetsAt": reset, "label": label}
 
 
-def make_local_reading(provider: str, taken_at: str | None, faults: list[str], **fields: Any) -> Reading | None:
-    """None unless it has a date and a number."""
-    entry = {"id": provider, "updatedAt": taken_at, "source": "local", "hasError": False} | fields
-    reading: Reading = keep(PROVIDER, entry, faults)
-    return reading if "updatedAt" in reading and has_numbers(reading) else None
+def make_reading(reader: str, fields: dict[str, Any], faults: list[str], warnings: Iterable[str] = ()) -> Reading:
+    """The part of the fields that may be shown. Each value of the wrong type is added to `faults`."""
+    reading = keep(PROVIDER, fields, faults)
+    return checked(with_warnings(reading, [*(left_out("a value", fault) for fault in faults), *warnings]), reader)
+
+
+def local_fields(provider: str, taken_at: str | None) -> dict[str, Any]:
+    return {"id": provider, "updatedAt": taken_at, "source": "local", "hasError": False}
+
+
+def model_in(key: str) -> str | None:
+    """The name in a key of Claude's such as `seven_day_sonnet`."""
+    name = key.removeprefix("seven_day_")
+    return name.replace("_", " ").title() if name != key else None
