@@ -8,8 +8,8 @@ import re
 import time
 from typing import Any
 
-from runic_mcp.usage.dates import to_epoch
 from runic_mcp.usage.readings import WINDOW_KEYS, Reading, Window, windows_of, with_warnings
+from runic_mcp.usage.values import to_epoch
 
 CODEX_LOGS = "codex-logs"
 CLAUDE_CACHE = "claude-cache"

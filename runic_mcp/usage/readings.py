@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from runic_mcp.usage.dates import to_epoch
+from runic_mcp.usage.values import to_epoch
 
 Reading = dict[str, Any]
 Window = dict[str, Any]

@@ -1,10 +1,12 @@
-"""Takes typed values out of other programs' JSON. A value of the wrong kind is None, never a guess."""
+"""Takes typed values out of other programs' JSON. A value of the wrong kind is None, never a guess.
+
+Dates are kept as ISO 8601 text in UTC, to the second, and compared as epoch seconds.
+"""
 
 import json
 import re
+from datetime import UTC, datetime
 from typing import Any
-
-from runic_mcp.usage.dates import from_epoch, to_epoch
 
 _LARGEST_EXACT_NUMBER = 2**53
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -53,3 +55,19 @@ def as_date(value: Any) -> str | None:
         return from_epoch(to_epoch(value)) if isinstance(value, str) else None
     except ValueError:
         return None
+
+
+def to_epoch(date: str) -> float:
+    moment = datetime.fromisoformat(date.strip())
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def from_epoch(seconds: float | None) -> str | None:
+    """None for a number that is no date."""
+    if seconds is None:
+        return None
+    try:
+        moment = datetime.fromtimestamp(seconds, UTC)
+    except (ValueError, OverflowError, OSError):
+        return None
+    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -4,9 +4,8 @@ import subprocess
 
 import pytest
 
-from runic_mcp.cli import usage_view
 from runic_mcp.cli.usage import usage
-from runic_mcp.usage.reports import full_report, limits_report
+from runic_mcp.usage.reports import limits_report
 from tests.usage.samples import EMAIL, claude_config, codex_line, codex_log, codexbar, date, provider, snapshot, write
 
 
@@ -15,7 +14,7 @@ def test_a_running_server_sees_a_refresh_and_never_makes_one(box):
     write(box.user / ".claude.json", claude_config())
     client = box.serve()
     assert "runic mcp usage refresh" in client.error("runic_limits")
-    assert [outcome["status"] for outcome in box.json("usage", "refresh", "--json")] == ["updated", "updated"]
+    assert [update["status"] for update in box.json("usage", "refresh", "--json")] == ["updated", "updated"]
     assert client.call("runic_limits", provider="codex")["providers"][0]["primary"]["usedPercent"] == 61
     health = client.call("runic_health")
     assert (health["refreshFrequency"], health["providers"][1]["updatedAt"]) == ("manual", date(-600))
@@ -77,12 +76,13 @@ def test_watch_prints_changes_until_interrupted(box):
 
 
 def test_the_view_draws_a_bar_only_for_a_percentage_that_holds(home, capsys, monkeypatch):
-    monkeypatch.setattr(usage_view, "is_terminal", lambda: True)
+    monkeypatch.setattr("runic_mcp.cli.usage.is_terminal", lambda: True)
     monkeypatch.setenv("COLUMNS", "80")
     placeholder = {"usedPercent": 0, "hasKnownLimit": False, "label": "[red]\x1b[2J"}
     expired = {"usedPercent": 99.97, "resetsAt": date(-7200)}
     write(home.snapshot, snapshot(provider(percent=50, secondary=placeholder, tertiary=expired), {"id": "local-llm"}))
-    usage_view.print_report(full_report(home))
+    monkeypatch.setenv("RUNIC_HOME", str(home.root))
+    usage.main([], standalone_mode=False)
     screen = capsys.readouterr().out
     assert f"{'█' * 10}{'░' * 10}  50% used, resets in 2h" in screen
     assert screen.count("░") == 10

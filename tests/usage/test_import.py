@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from runic_mcp.errors import RunicError
 from runic_mcp.store.home import Home
-from runic_mcp.usage.collecting import import_codexbar
+from runic_mcp.usage.collect import import_codexbar
 from runic_mcp.usage.reports import limits_report, stored_data_problems
 from tests.usage.samples import DAY, EMAIL, codexbar, date, provider, snapshot, stored, write
 
 
 def statuses(home, *entries):
-    return [outcome["status"] for outcome in import_codexbar(home, json.dumps(entries).encode(), "input")]
+    return [update["status"] for update in import_codexbar(home, json.dumps(entries).encode(), "input")]
 
 
 def only(home):
@@ -46,9 +46,9 @@ def test_codexbar_names_become_ours(home):
 def test_an_error_only_marks_the_last_reading(home):
     statuses(home, codexbar())
     good = only(home)
-    outcomes = import_codexbar(home, json.dumps({"provider": "gemini", "error": {"message": EMAIL}}).encode(), "input")
+    updates = import_codexbar(home, json.dumps({"provider": "gemini", "error": {"message": EMAIL}}).encode(), "input")
     assert only(home) == good | {"hasError": True}
-    assert EMAIL not in home.usage.read_text() + json.dumps(outcomes)
+    assert EMAIL not in home.usage.read_text() + json.dumps(updates)
     statuses(home, codexbar())
     assert only(home) == good
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runic_mcp.usage.collecting import refresh
-from runic_mcp.usage.readers import backwards, claude_cache, codex
-from runic_mcp.usage.readers.codex_event import reading_in
+from runic_mcp.usage.collect import refresh
+from runic_mcp.usage.readers import claude_cache, codex
+from runic_mcp.usage.readers.codex import find_lines_backwards, reading_in
 from runic_mcp.usage.readings import label_for
 from runic_mcp.usage.reports import limits_report
 from tests.usage.samples import (
@@ -42,9 +42,9 @@ def searched(monkeypatch):
     def spy(needles, path, end=None):
         if end is None:
             names.append(os.path.basename(path))
-        return backwards.lines_holding(needles, path, end)
+        return find_lines_backwards(needles, path, end)
 
-    monkeypatch.setattr(codex, "lines_holding", spy)
+    monkeypatch.setattr(codex, "find_lines_backwards", spy)
     return names
 
 
@@ -84,7 +84,7 @@ def test_codex_credits(has_credits, unlimited, balance, remaining):
     assert reading_in(line.encode()).get("creditsRemaining") == remaining
 
 
-def test_later_lines_that_are_no_reading_are_passed_over(home, user):
+def test_later_lines_that_are_no_reading_are_skipped(home, user):
     codex_log(
         user,
         codex_line(1, at=-500),
@@ -206,8 +206,8 @@ def test_a_log_without_limits_is_read_again_only_when_it_changes(home, user, sea
 def test_a_log_that_cannot_be_read_is_reported_beside_the_reading(home, user):
     loop = codex_log(user, codex_line(7)).with_name("rollout-loop.jsonl")
     loop.symlink_to(loop)
-    outcome, _ = refresh(home)
-    assert (outcome["status"], str(loop) in outcome["message"]) == ("failed", True)
+    update, _ = refresh(home)
+    assert (update["status"], str(loop) in update["message"]) == ("failed", True)
     (reading,) = limits_report(home, None)["providers"]
     assert (reading["primary"]["usedPercent"], reading["hasError"]) == (7, True)
 
@@ -217,10 +217,10 @@ def test_searching_backwards_finds_what_searching_forwards_does(data, block_byte
     expected = [line for line in reversed(data.split(b"\n")) if b"key" in line and len(line) < 30]
     with (
         tempfile.NamedTemporaryFile(buffering=0) as file,
-        patch.multiple(backwards, BLOCK_BYTES=block_bytes, LONGEST_LINE_BYTES=30),
+        patch.multiple(codex, _BLOCK_BYTES=block_bytes, _MAX_LINE_BYTES=30),
     ):
         file.write(data)
-        assert [line for _, line in backwards.lines_holding([b"key", b"none"], file.name)] == expected
+        assert [line for _, line in find_lines_backwards([b"key", b"none"], file.name)] == expected
 
 
 def test_claude_cache(home, user):
@@ -313,8 +313,8 @@ def test_a_bad_source_keeps_its_last_reading_and_stops_no_other(home, user, cont
 def test_variables_move_the_sources(home, user, tmp_path, monkeypatch):
     codex_log(tmp_path / "elsewhere", codex_line(7))
     write(tmp_path / "elsewhere/.claude.json", claude_config())
-    assert [outcome["status"] for outcome in refresh(home)] == ["absent", "absent"]
+    assert [update["status"] for update in refresh(home)] == ["absent", "absent"]
     monkeypatch.setenv("CODEX_HOME", str(tmp_path / "elsewhere/.codex"))
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "elsewhere"))
-    assert [outcome["status"] for outcome in refresh(home)] == ["updated", "updated"]
-    assert [outcome["status"] for outcome in refresh(home)] == ["unchanged", "unchanged"]
+    assert [update["status"] for update in refresh(home)] == ["updated", "updated"]
+    assert [update["status"] for update in refresh(home)] == ["unchanged", "unchanged"]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from runic_mcp.errors import RunicError
 from runic_mcp.store.home import Home
-from runic_mcp.usage.collecting import import_codexbar
+from runic_mcp.usage.collect import import_codexbar
 from runic_mcp.usage.reports import NoUsageData, full_report, health_report, limits_report, stored_data_problems
 from tests.usage.samples import EMAIL, NOW, codexbar, date, provider, snapshot, write
 

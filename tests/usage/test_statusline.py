@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from runic_mcp.usage.readers.claude_status import reading_in, record
+from runic_mcp.usage.readers.claude_statusline import reading_in, record
 from runic_mcp.usage.reports import limits_report
 from tests.usage.samples import DAY, HOUR, NOW, date, provider, snapshot, status, stored, write
 

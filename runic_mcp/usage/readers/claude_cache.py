@@ -8,10 +8,9 @@ from runic_mcp.errors import RunicError
 from runic_mcp.store.files import read_if_present
 from runic_mcp.store.home import Home
 from runic_mcp.usage.checks import CLAUDE_CACHE, EARLIEST_EPOCH, left_out
-from runic_mcp.usage.dates import from_epoch
-from runic_mcp.usage.readers.finding import Finding, local_fields, make_reading, make_window, model_in
+from runic_mcp.usage.readers import ReadResult, local_fields, make_reading, make_window, model_in
 from runic_mcp.usage.readings import FIVE_HOURS, WEEK, Window, has_numbers
-from runic_mcp.usage.values import as_name, as_number, as_object, as_text, at, parse_json
+from runic_mcp.usage.values import as_name, as_number, as_object, as_text, at, from_epoch, parse_json
 
 _PROVIDER_ID = "claude"
 _FIX = "Open /usage in Claude Code, or set up `runic mcp usage statusline`."
@@ -19,34 +18,36 @@ _FIX = "Open /usage in Claude Code, or set up `runic mcp usage statusline`."
 _MINUTES = {"five_hour": FIVE_HOURS, "session": FIVE_HOURS, "seven_day": WEEK, "weekly_all": WEEK}
 
 
-def read(home: Home) -> Finding:
+def read(home: Home) -> ReadResult:
     path = Path(os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~")) / ".claude.json"
     try:
         data = read_if_present(path)
         if data is None:
             message = f"There is no {path}. If Claude Code keeps it elsewhere, set CLAUDE_CONFIG_DIR."
-            return Finding(_PROVIDER_ID, message=message)
-        return _finding_in(parse_json(data), path)
+            return ReadResult(_PROVIDER_ID, message=message)
+        return _read_cache(parse_json(data), path)
     except RunicError as error:
-        return Finding(_PROVIDER_ID, message=str(error), is_failure=True)
+        return ReadResult(_PROVIDER_ID, message=str(error), is_failure=True)
     except ValueError as error:
         message = f"{path} is damaged: {error}. Claude Code may be writing it, so try again."
-        return Finding(_PROVIDER_ID, message=message, is_failure=True)
+        return ReadResult(_PROVIDER_ID, message=message, is_failure=True)
 
 
-def _finding_in(document: Any, path: Path) -> Finding:
+def _read_cache(document: Any, path: Path) -> ReadResult:
     cache = at(document, "cachedUsageUtilization")
     owner, signed_in = at(cache, "accountUuid"), at(document, "oauthAccount", "accountUuid")
     if owner and signed_in and owner != signed_in:
-        return Finding(_PROVIDER_ID, message=f"The limits in {path} are another account's. {_FIX}")
+        return ReadResult(_PROVIDER_ID, message=f"The limits in {path} are another account's. {_FIX}")
     seconds = (as_number(at(cache, "fetchedAtMs")) or 0) / 1000
     taken_at = from_epoch(seconds) if seconds >= EARLIEST_EPOCH else None
     unknown_form = f"Some limits in {path} are in a form that is not known. {_FIX}"
     if cache and not taken_at:
         warning = left_out("the limits in Claude Code's cache", "fetchedAtMs must be a date in milliseconds")
-        return Finding(_PROVIDER_ID, {"id": _PROVIDER_ID, "hasError": True, "warnings": [warning]}, unknown_form, True)
+        return ReadResult(
+            _PROVIDER_ID, {"id": _PROVIDER_ID, "hasError": True, "warnings": [warning]}, unknown_form, True
+        )
 
-    faults: list[str] = []
+    errors: list[str] = []
     warnings: list[str] = []
     utilization = as_object(at(cache, "utilization"))
     windows = _windows(utilization, warnings)
@@ -57,12 +58,12 @@ def _finding_in(document: Any, path: Path) -> Finding:
         "extraWindows": list(windows.values()),
         "extraUsage": _extra_usage(utilization.get("extra_usage"), warnings),
     }
-    reading = make_reading(CLAUDE_CACHE, fields, faults, warnings)
-    if faults:
-        return Finding(_PROVIDER_ID, reading | {"hasError": not has_numbers(reading)}, unknown_form, is_failure=True)
+    reading = make_reading(CLAUDE_CACHE, fields, errors, warnings)
+    if errors:
+        return ReadResult(_PROVIDER_ID, reading | {"hasError": not has_numbers(reading)}, unknown_form, is_failure=True)
     if has_numbers(reading) or "warnings" in reading:
-        return Finding(_PROVIDER_ID, reading)
-    return Finding(_PROVIDER_ID, message=f"{path} holds no limits. {_FIX}")
+        return ReadResult(_PROVIDER_ID, reading)
+    return ReadResult(_PROVIDER_ID, message=f"{path} holds no limits. {_FIX}")
 
 
 def _windows(utilization: dict[str, Any], warnings: list[str]) -> dict[str, Window]:

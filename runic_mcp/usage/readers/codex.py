@@ -7,21 +7,20 @@ start with copies of its parent's lines, and a session that has been idle can wr
 import math
 import os
 from bisect import insort
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runic_mcp.errors import RunicError
 from runic_mcp.store.files import read_if_present, write_atomically
 from runic_mcp.store.home import Home
-from runic_mcp.usage.dates import to_epoch
-from runic_mcp.usage.readers.backwards import lines_holding
-from runic_mcp.usage.readers.codex_event import NEEDLES, PROVIDER_ID, reading_in
-from runic_mcp.usage.readers.finding import Finding, local_fields
+from runic_mcp.usage.checks import CODEX_LOGS, left_out
+from runic_mcp.usage.readers import ReadResult, local_fields, make_reading, make_window
 from runic_mcp.usage.readings import (
     Reading,
+    Window,
     has_numbers,
     is_ahead,
     is_dated_ahead,
@@ -30,7 +29,7 @@ from runic_mcp.usage.readings import (
     windows_of,
     with_warnings,
 )
-from runic_mcp.usage.values import as_date, at, parse_json
+from runic_mcp.usage.values import as_date, as_name, as_number, as_text, at, parse_json, to_epoch
 
 # A file's time may come from a coarser clock than its lines' timestamps.
 _FILE_TIME_SLACK_SECONDS = 60
@@ -40,6 +39,14 @@ _COPY_SECONDS = 1
 _SLOW_COPY_SECONDS = 20
 _MAX_REPEATED_LINES = 200
 _MAX_HEADER_BYTES = 1 << 20
+
+_PROVIDER_ID = "codex"
+
+_NEEDLES = (b'used_percent"', b'has_credits"')
+"""Every line with a window or credits has one. Where a conversation quotes such a line, the last quote is escaped."""
+
+_BLOCK_BYTES = 64 * 1024
+_MAX_LINE_BYTES = 16 * 1024
 
 
 class _Log(NamedTuple):
@@ -57,7 +64,7 @@ class _LastLine(NamedTuple):
     forked_at: float
 
 
-def read(home: Home) -> Finding:
+def read(home: Home) -> ReadResult:
     folder = Path(os.path.expanduser(os.environ.get("CODEX_HOME") or "~/.codex"))
     errors: list[OSError] = []
     logs = [log for name in ("sessions", "archived_sessions") for log in _logs_under(str(folder / name), errors)]
@@ -65,13 +72,15 @@ def read(home: Home) -> Finding:
     reading = search.newest_reading()
     if errors:
         message = f"Cannot read {errors[0].filename}: {errors[0].strerror}. Check its owner and mode."
-        return Finding(PROVIDER_ID, reading and reading | {"hasError": True}, message, is_failure=True)
+        return ReadResult(_PROVIDER_ID, reading and reading | {"hasError": True}, message, is_failure=True)
     if reading:
-        return Finding(PROVIDER_ID, reading, false_dates=frozenset(search.false_dates))
+        return ReadResult(_PROVIDER_ID, reading, false_dates=frozenset(search.false_dates))
     if logs:
-        return Finding(PROVIDER_ID, message=f"No log in {folder} holds limits. Use Codex with a ChatGPT plan first.")
-    return Finding(
-        PROVIDER_ID, message=f"There are no logs in {folder}. If Codex keeps them elsewhere, set CODEX_HOME."
+        return ReadResult(
+            _PROVIDER_ID, message=f"No log in {folder} holds limits. Use Codex with a ChatGPT plan first."
+        )
+    return ReadResult(
+        _PROVIDER_ID, message=f"There are no logs in {folder}. If Codex keeps them elsewhere, set CODEX_HOME."
     )
 
 
@@ -147,7 +156,7 @@ class _Search:
             return
         forked_at = _fork_time(log.path)
         partial_lines: dict[str, bytes] = {}
-        for offset, line in lines_holding(NEEDLES, log.path):
+        for offset, line in find_lines_backwards(_NEEDLES, log.path):
             if not (reading := reading_in(line)):
                 continue
             if abs(time_of(reading) - forked_at) <= _COPY_SECONDS:
@@ -184,7 +193,7 @@ def _first_written(last: _LastLine) -> float:
 
     first = last.reading
     with suppress(OSError):
-        for _, line in islice(lines_holding(NEEDLES, last.path, last.offset), _MAX_REPEATED_LINES):
+        for _, line in islice(find_lines_backwards(_NEEDLES, last.path, last.offset), _MAX_REPEATED_LINES):
             if (reading := reading_in(line)) and windows_of(reading):
                 if percents(reading) != percents(first):
                     break
@@ -197,7 +206,7 @@ def _add_partial_readings(general: Reading | None, partial_readings: list[Readin
     later = sorted((other for other in partial_readings if time_of(other) >= time_of(general or {})), key=time_of)
     if not later:
         return general
-    reading = dict(general or local_fields(PROVIDER_ID, later[-1]["updatedAt"]))
+    reading = dict(general or local_fields(_PROVIDER_ID, later[-1]["updatedAt"]))
     for partial in later:
         if "creditsUpdatedAt" in partial:
             reading = {key: value for key, value in reading.items() if not key.startswith("credits")}
@@ -215,3 +224,87 @@ def _read_cache(cache: Path) -> dict[bytes, list[bytes]]:
         rows = (row.split(b"\t") for row in (read_if_present(cache) or b"").split(b"\n") if row)
         return {stamp: lines for stamp, *lines in rows}
     return {}
+
+
+def reading_in(line: bytes) -> Reading | None:
+    """One line's reading, in any of the three layouts that Codex has used.
+
+    Only the account's general limit gives `primary` and `secondary`. A line may also hold just credits, or just
+    the windows of one model.
+    """
+    try:
+        event = parse_json(line)
+    except ValueError:
+        return None  # Codex is still writing it, or was stopped while it did.
+    limits, taken_at = at(event, "payload", "rate_limits"), as_date(at(event, "timestamp"))
+    if (at(event, "type"), at(event, "payload", "type")) != ("event_msg", "token_count") or taken_at is None:
+        return None
+    fields = local_fields(_PROVIDER_ID, taken_at)
+    warnings: list[str] = []
+    is_general = at(limits, "limit_id") in (None, "codex")
+    name = None if is_general else as_text(at(limits, "limit_name"))
+    windows = {key: window for key in ("primary", "secondary") if (window := _window(limits, key, taken_at, name))}
+    if is_general:
+        balance = _balance(at(limits, "credits"), warnings)
+        # Without windows, the date alone says that the credits are gone.
+        has_news = balance is not None or (not windows and at(limits, "credits") is not None)
+        fields |= windows | {"creditsRemaining": balance, "creditsUpdatedAt": taken_at if has_news else None}
+        if (left := as_number(at(limits, "individual_limit", "remaining_percent"))) is not None:
+            reset = at(limits, "individual_limit", "resets_at")
+            fields["extraWindows"] = [make_window(100 - left, None, reset, "Spend limit")]
+    elif name:
+        fields["extraWindows"] = [window | {"updatedAt": taken_at} for window in windows.values()]
+    elif windows:
+        what = f"the limit {as_name(at(limits, 'limit_id')) or 'with another id'}"
+        warnings.append(left_out(what, "what it applies to is not known"))
+    reading = make_reading(CODEX_LOGS, fields, [], warnings)
+    return reading if has_numbers(reading) or reading.keys() & {"creditsUpdatedAt", "warnings"} else None
+
+
+def _window(limits: Any, key: str, taken_at: str, name: str | None) -> Window | None:
+    window = at(limits, key)
+    if window is None:
+        return make_window(at(limits, f"{key}_used_percent"), at(limits, f"{key}_window_minutes"), None)
+    resets_at, resets_in = at(window, "resets_at"), as_number(at(window, "resets_in_seconds"))
+    if resets_at is None and resets_in is not None:
+        resets_at = to_epoch(taken_at) + resets_in
+    return make_window(at(window, "used_percent"), at(window, "window_minutes"), resets_at, name)
+
+
+def _balance(credits: Any, warnings: list[str]) -> float | None:
+    # Without credits, or with no limit to them, the balance is a placeholder.
+    if at(credits, "has_credits") is not True or at(credits, "unlimited") or at(credits, "balance") is None:
+        return None
+    with suppress(ValueError):
+        if (balance := as_number(float(str(credits["balance"])))) is not None:
+            return balance
+    warnings.append(left_out("credits.balance", "it is not a number"))
+    return None
+
+
+def find_lines_backwards(needles: Sequence[bytes], path: str, end: int | None = None) -> Iterator[tuple[int, bytes]]:
+    """The offset and text of each line before `end` that holds a needle, last first. Very long lines are skipped."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        end = os.fstat(descriptor).st_size if end is None else end
+        while end > 0:
+            start = max(0, end - _BLOCK_BYTES)
+            block = os.pread(descriptor, end - start, start)
+            while (found := max(block.rfind(needle, 0, max(0, end - start)) for needle in needles)) >= 0:
+                end, line = _line_around(descriptor, start + found)
+                if line:
+                    yield end, line
+            # Blocks overlap, so that a needle on the border is whole in the next.
+            end = start and min(end, start + max(map(len, needles)) - 1)
+    finally:
+        os.close(descriptor)
+
+
+def _line_around(descriptor: int, position: int) -> tuple[int, bytes | None]:
+    """Where the search goes on, and the line unless it is too long."""
+    start = max(0, position - _MAX_LINE_BYTES)
+    text = os.pread(descriptor, position - start + _MAX_LINE_BYTES, start)
+    first = text.rfind(b"\n", 0, position - start) + 1
+    last = text.find(b"\n", position - start)
+    line = text[first:last] if last >= 0 else text[first:]
+    return start + first, line if len(line) < _MAX_LINE_BYTES else None

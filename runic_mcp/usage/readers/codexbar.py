@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from runic_mcp.errors import RunicError
-from runic_mcp.usage.allowed import HIDDEN
 from runic_mcp.usage.checks import CODEXBAR, left_out
-from runic_mcp.usage.readers.finding import Finding, make_reading
+from runic_mcp.usage.readers import ReadResult, make_reading
 from runic_mcp.usage.readings import WINDOW_KEYS, Reading, Window, has_numbers, with_warnings
+from runic_mcp.usage.schema import HIDDEN
 from runic_mcp.usage.values import as_name, as_object, as_text, at, parse_json
 
 _OUR_IDS = {"augment": "auggie"}
@@ -16,7 +16,7 @@ _CODEXBAR_ITSELF = "cli"
 _FIX = "Nothing was imported. Give the output of `codexbar usage --format json`."
 
 
-def read(data: bytes, origin: str) -> list[Finding]:
+def read(data: bytes, origin: str) -> list[ReadResult]:
     try:
         document = parse_json(data)
     except ValueError as error:
@@ -28,15 +28,15 @@ def read(data: bytes, origin: str) -> list[Finding]:
     groups: dict[str | int, list[Any]] = {}
     for position, entry in enumerate(entries, 1):
         groups.setdefault(_provider_of(entry) or position, []).append(entry)
-    findings: list[Finding] = []
+    results: list[ReadResult] = []
     for provider, accounts in groups.items():
         if isinstance(provider, int):
-            findings.append(Finding("", message=f"Entry {provider} names no provider.", is_failure=True))
+            results.append(ReadResult("", message=f"Entry {provider} names no provider.", is_failure=True))
         elif provider == _CODEXBAR_ITSELF:
-            findings.append(Finding("", message="CodexBar itself failed. See: codexbar usage", is_failure=True))
+            results.append(ReadResult("", message="CodexBar itself failed. See: codexbar usage", is_failure=True))
         else:
-            findings.append(_join_accounts([_read_account(entry, provider) for entry in accounts]))
-    return findings
+            results.append(_join_accounts([_read_account(entry, provider) for entry in accounts]))
+    return results
 
 
 def _provider_of(entry: Any) -> str:
@@ -44,7 +44,7 @@ def _provider_of(entry: Any) -> str:
     return _OUR_IDS.get(name, name)
 
 
-def _join_accounts(accounts: list[Finding]) -> Finding:
+def _join_accounts(accounts: list[ReadResult]) -> ReadResult:
     """An account is known only by its position in CodexBar's output, because its name is usually an email."""
     if len(accounts) == 1:
         return accounts[0]
@@ -58,10 +58,10 @@ def _join_accounts(accounts: list[Finding]) -> Finding:
         messages += [f"Account {number}: {account.message}"] if account.message else []
         readings.append({"account": number} | reading if readings else {"id": provider} | reading)
     joined = with_warnings(readings[0] | {"otherAccounts": readings[1:]}, warnings)
-    return Finding(provider, joined, " ".join(messages), any(account.is_failure for account in accounts))
+    return ReadResult(provider, joined, " ".join(messages), any(account.is_failure for account in accounts))
 
 
-def _read_account(entry: dict[str, Any], provider: str) -> Finding:
+def _read_account(entry: dict[str, Any], provider: str) -> ReadResult:
     usage, credits = as_object(entry.get("usage")), as_object(entry.get("credits"))
     source, warnings = as_text(entry.get("source")), _warnings_for(usage)
     extra = usage.get("extraRateWindows")
@@ -78,19 +78,19 @@ def _read_account(entry: dict[str, Any], provider: str) -> Finding:
         warnings.append(left_out("credits.remaining", "CodexBar could not read it"))
     else:
         fields |= {"creditsRemaining": credits.get("remaining"), "creditsUpdatedAt": credits.get("updatedAt")}
-    faults: list[str] = []
-    reading = make_reading(CODEXBAR, fields, faults, warnings)
+    errors: list[str] = []
+    reading = make_reading(CODEXBAR, fields, errors, warnings)
     if reading["hasError"]:
         # The error's text may name the account, so it is not even shown.
         kept = reading if has_numbers(reading) else {"id": provider, "hasError": True}
-        return Finding(
+        return ReadResult(
             provider, kept, f"CodexBar reported an error. See: codexbar --provider {entry['provider']}", True
         )
     if has_numbers(reading):
-        return Finding(provider, reading, is_failure=bool(faults))
+        return ReadResult(provider, reading, is_failure=bool(errors))
     if "warnings" in reading:
-        return Finding(provider, reading | {"hasError": bool(faults)}, is_failure=bool(faults))
-    return Finding(provider, message="It has no numbers.")
+        return ReadResult(provider, reading | {"hasError": bool(errors)}, is_failure=bool(errors))
+    return ReadResult(provider, message="It has no numbers.")
 
 
 def _window(window: Any, label: Any, entry: dict[str, Any]) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 from runic_mcp.errors import RunicError
 from runic_mcp.store.files import read_if_present
 from runic_mcp.store.home import Home
-from runic_mcp.usage.allowed import SNAPSHOT, keep, summary
 from runic_mcp.usage.checks import APP, checked
+from runic_mcp.usage.schema import SNAPSHOT, select, summarize
 from runic_mcp.usage.values import as_number, at, parse_json
 
 SCHEMA_VERSION = 1
@@ -31,12 +31,12 @@ def read_snapshot(home: Home, warnings: list[str]) -> dict[str, Any] | None:
         )
     if version != SCHEMA_VERSION:
         raise _damaged(home, f"it must be an object whose schemaVersion is the number {SCHEMA_VERSION}")
-    faults: list[str] = []
-    snapshot: dict[str, Any] | None = keep(SNAPSHOT, document, faults)
-    if snapshot is None or (faults and not snapshot["providers"]):
-        raise _damaged(home, summary(faults))
-    if faults:
-        warnings.append(f"Part of {home.snapshot} is damaged and was left out: {summary(faults)}. {_FIX}")
+    errors: list[str] = []
+    snapshot: dict[str, Any] | None = select(SNAPSHOT, document, errors)
+    if snapshot is None or (errors and not snapshot["providers"]):
+        raise _damaged(home, summarize(errors))
+    if errors:
+        warnings.append(f"Part of {home.snapshot} is damaged and was left out: {summarize(errors)}. {_FIX}")
     return snapshot | {"providers": [checked(reading, APP) for reading in snapshot["providers"]]}
 
 

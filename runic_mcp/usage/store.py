@@ -8,20 +8,19 @@ from typing import Any, Literal
 
 from runic_mcp.store.files import damaged, read_if_present, too_new, write_atomically
 from runic_mcp.store.home import Home
-from runic_mcp.usage.allowed import PROVIDER, Array, Record, keep, summary
 from runic_mcp.usage.checks import checked
-from runic_mcp.usage.dates import from_epoch
 from runic_mcp.usage.readings import Reading, date_of, has_numbers, newest, with_warnings
-from runic_mcp.usage.values import as_date, as_number, as_object, at, parse_json
+from runic_mcp.usage.schema import PROVIDER, Array, Record, select, summarize
+from runic_mcp.usage.values import as_date, as_number, as_object, at, from_epoch, parse_json
 
 FORMAT_VERSION = 1
 
 _MAX_SESSIONS = 64
 
-Change = Literal["updated", "unchanged", "older", "absent"]
+RecordStatus = Literal["updated", "unchanged", "older", "absent"]
 
 
-class StoredReadings:
+class UsageStore:
     """Edits the parsed document in place, so keys that we do not know survive."""
 
     def __init__(self, document: dict[str, Any]) -> None:
@@ -29,7 +28,7 @@ class StoredReadings:
         self._is_changed = False
 
     @classmethod
-    def read(cls, home: Home) -> "StoredReadings":
+    def read(cls, home: Home) -> "UsageStore":
         path = home.usage
         data = read_if_present(path)
         if data is None:
@@ -41,13 +40,13 @@ class StoredReadings:
         version = as_number(at(document, "version"))
         if version is not None and version > FORMAT_VERSION:
             raise too_new(path, version)
-        if faults := _faults_in(document):
-            raise damaged(path, summary(faults))
+        if errors := _errors_in(document):
+            raise damaged(path, summarize(errors))
         return cls(document)
 
     @classmethod
     @contextmanager
-    def editing(cls, home: Home, wait_seconds: float = 10) -> Iterator["StoredReadings"]:
+    def editing(cls, home: Home, wait_seconds: float = 10) -> Iterator["UsageStore"]:
         with home.lock("usage", wait_seconds):
             stored = cls.read(home)
             yield stored
@@ -61,13 +60,13 @@ class StoredReadings:
 
     def readings(self) -> list[Reading]:
         readers = self._document["readers"].items()
-        return [checked(keep(PROVIDER, entry, []), reader) for reader, entries in readers for entry in entries]
+        return [checked(select(PROVIDER, entry, []), reader) for reader, entries in readers for entry in entries]
 
     def last(self, reader: str, provider: str) -> Reading | None:
         entry = self._entry(reader, provider)
-        return entry and checked(keep(PROVIDER, entry, []), reader)
+        return entry and checked(select(PROVIDER, entry, []), reader)
 
-    def record(self, reader: str, reading: Reading, false_dates: frozenset[str] = frozenset()) -> Change:
+    def record(self, reader: str, reading: Reading, false_dates: frozenset[str] = frozenset()) -> RecordStatus:
         """A reading that is older, or has no numbers, leaves the stored numbers as they are."""
         last = self.last(reader, reading["id"])
         kept = reading
@@ -116,10 +115,10 @@ def _unknown_part(key: str, old: Any) -> dict[str, Any]:
     return {name: value for name, value in (old or {}).items() if name not in shape.fields}
 
 
-def _faults_in(document: Any) -> list[str]:
+def _errors_in(document: Any) -> list[str]:
     if as_number(at(document, "version")) != FORMAT_VERSION or not isinstance(at(document, "readers"), dict):
         return [f'it must be an object with "version": {FORMAT_VERSION} and an object of "readers"']
-    faults = [] if as_date(at(document, "generatedAt")) else ["generatedAt must be an ISO 8601 date"]
+    errors = [] if as_date(at(document, "generatedAt")) else ["generatedAt must be an ISO 8601 date"]
     for reader, entries in document["readers"].items():
-        keep(Array(PROVIDER), entries, faults, f"readers[{json.dumps(reader)}]")
-    return faults
+        select(Array(PROVIDER), entries, errors, f"readers[{json.dumps(reader)}]")
+    return errors

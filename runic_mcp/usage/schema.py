@@ -109,8 +109,8 @@ PROVIDER = Record(
 )
 
 
-def keep(shape: Shape, value: Any, faults: list[str], path: str = "") -> Any:
-    """The part of the value that fits the shape, or None. What does not fit is named in `faults`, but not quoted."""
+def select(shape: Shape, value: Any, errors: list[str], path: str = "") -> Any:
+    """The part of the value that fits the shape, or None. What does not fit is named in `errors`, but not quoted."""
     if isinstance(shape, Value):
         kept = None if value is None else shape.convert(value)
         if kept is not None:
@@ -118,23 +118,23 @@ def keep(shape: Shape, value: Any, faults: list[str], path: str = "") -> Any:
         rule = shape.rule
     elif isinstance(shape, Array):
         if isinstance(value, list):
-            items = (keep(shape.item, item, faults, f"{path}[{index}]") for index, item in enumerate(value))
+            items = (select(shape.item, item, errors, f"{path}[{index}]") for index, item in enumerate(value))
             return [item for item in items if item is not None]
         rule = "an array"
     else:
         if isinstance(value, dict):
-            return _keep_record(shape, value, faults, path)
+            return _select_record(shape, value, errors, path)
         rule = "an object"
-    faults.append(f"{path or 'the top level'} must be {rule}")
+    errors.append(f"{path or 'the top level'} must be {rule}")
     return None
 
 
-def _keep_record(shape: Record, value: dict[str, Any], faults: list[str], path: str) -> dict[str, Any] | None:
+def _select_record(shape: Record, value: dict[str, Any], errors: list[str], path: str) -> dict[str, Any] | None:
     record = {}
     for key, field in shape.fields.items():
         if value.get(key) is None and key not in shape.required:
             continue
-        kept = keep(field, value.get(key), faults, f"{path}.{key}" if path else key)
+        kept = select(field, value.get(key), errors, f"{path}.{key}" if path else key)
         if kept is not None:
             record[key] = kept
         elif key in shape.required:
@@ -142,5 +142,5 @@ def _keep_record(shape: Record, value: dict[str, Any], faults: list[str], path: 
     return record
 
 
-def summary(faults: list[str]) -> str:
-    return "; ".join(faults[:3]) + (f"; and {len(faults) - 3} more" if len(faults) > 3 else "")
+def summarize(errors: list[str]) -> str:
+    return "; ".join(errors[:3]) + (f"; and {len(errors) - 3} more" if len(errors) > 3 else "")

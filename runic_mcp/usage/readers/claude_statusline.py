@@ -8,9 +8,7 @@ from typing import Any
 
 from runic_mcp.store.home import Home
 from runic_mcp.usage.checks import CLAUDE_STATUSLINE, left_out
-from runic_mcp.usage.dates import from_epoch, to_epoch
-from runic_mcp.usage.merged import read_merged
-from runic_mcp.usage.readers.finding import local_fields, make_reading, make_window, model_in
+from runic_mcp.usage.readers import local_fields, make_reading, make_window, model_in
 from runic_mcp.usage.readings import (
     FIVE_HOURS,
     WEEK,
@@ -25,8 +23,9 @@ from runic_mcp.usage.readings import (
     reset_gap,
     time_of,
 )
-from runic_mcp.usage.stored import StoredReadings
-from runic_mcp.usage.values import as_name, as_object, as_text, at
+from runic_mcp.usage.reports import read_merged
+from runic_mcp.usage.store import UsageStore
+from runic_mcp.usage.values import as_name, as_object, as_text, at, from_epoch, to_epoch
 
 _PROVIDER_ID = "claude"
 # The next turn sends the numbers again, so a busy lock is not worth a late line.
@@ -75,9 +74,9 @@ def record(home: Home, status: Any, reading: Reading) -> None:
         return all(item in earlier for item in sent)
 
     # Most calls bring nothing new, and end here without the lock.
-    if repeats(StoredReadings.read(home).sessions().get(session, [])):
+    if repeats(UsageStore.read(home).sessions().get(session, [])):
         return
-    with StoredReadings.editing(home, _LOCK_WAIT_SECONDS) as stored:
+    with UsageStore.editing(home, _LOCK_WAIT_SECONDS) as stored:
         sessions = stored.sessions()
         stored.remember_session(session, sent)
         # After /clear, a new session goes on sending the numbers of the old one.
