@@ -23,5 +23,4 @@ def runic_before_call(call: Call) -> None:
 def runic_after_call(call: Call, result: Any) -> Any:
     if isinstance(result, Image):
         return None
-    settings: Settings = call.settings
-    return Masker(settings.mask, settings.mask_keys, settings.mask_defaults).mask(result)
+    return Masker(call.settings).mask(result)
