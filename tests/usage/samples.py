@@ -76,3 +76,10 @@ def codexbar(name="gemini", percent=15, at=-60, **usage):
 
 def stored(reader, *readings):
     return {"version": 1, "generatedAt": date(-30), "readers": {reader: list(readings)}}
+
+
+def places(value):
+    """Each container and key at which a value sits, at any depth."""
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])

@@ -10,7 +10,7 @@ from runic_mcp.errors import RunicError
 from runic_mcp.store.home import Home
 from runic_mcp.usage.collect import import_codexbar
 from runic_mcp.usage.reports import NoUsageData, full_report, health_report, limits_report, stored_data_problems
-from tests.usage.samples import EMAIL, NOW, codexbar, date, provider, snapshot, write
+from tests.usage.samples import EMAIL, NOW, codexbar, date, places, provider, snapshot, write
 
 EVERY_KEY = provider(
     secondary={"usedPercent": 0, "hasKnownLimit": False, "label": "Été", "resetDescription": "soon"},
@@ -52,12 +52,6 @@ def with_email_everywhere(value):
     if isinstance(value, dict):
         return {key: with_email_everywhere(inner) for key, inner in value.items()} | {"email": EMAIL}
     return [with_email_everywhere(item) for item in value] if isinstance(value, list) else value
-
-
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(value[key])
 
 
 def test_every_allowed_key_passes_and_no_other(home):

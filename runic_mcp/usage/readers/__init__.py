@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from runic_mcp.usage.checks import checked, left_out
 from runic_mcp.usage.readings import Reading, Window, label_for, with_warnings
 from runic_mcp.usage.schema import PROVIDER, select
-from runic_mcp.usage.values import as_number, from_epoch
+from runic_mcp.usage.values import as_name, as_number, from_epoch
 
 
 class ReadResult(NamedTuple):
@@ -47,4 +47,4 @@ def local_fields(provider: str, taken_at: str | None) -> dict[str, Any]:
 def model_in(key: str) -> str | None:
     """The name in a key of Claude's such as `seven_day_sonnet`."""
     name = key.removeprefix("seven_day_")
-    return name.replace("_", " ").title() if name != key else None
+    return name.replace("_", " ").title() if name != key and as_name(name) else None
