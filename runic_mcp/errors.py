@@ -1,6 +1,6 @@
 """What can go wrong, as exceptions and as values. Each message names the cause and the fix."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 Outcome = Literal["failed", "error", "refused", "timeout", "denied", "blocked"]
@@ -60,3 +60,7 @@ def near_misses(keys: Iterable[str], known: Collection[str]) -> list[str]:
 
 def shorten(text: str, limit: int = 200) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-limit // 2 :]}"
+
+
+def field_path(steps: Sequence[str | int]) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from types import FrameType
 
 from plugins_sdk._results import Fault, reply_to
+from plugins_sdk._worker.inbox import Inbox, Reader
 from plugins_sdk._worker.jobs import NOT_STARTED, Job
 from plugins_sdk._worker.threads import start_thread
 
@@ -23,7 +24,8 @@ _running_job: ContextVar[Job | None] = ContextVar("running_job", default=None)
 
 
 class EventLoop:
-    def __init__(self) -> None:
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
         self._loop = asyncio.new_event_loop()
         self._waiting_since: dict[Job, float] = {}
         self._tasks: dict[Job, asyncio.Task[None]] = {}
@@ -32,7 +34,10 @@ class EventLoop:
 
     def submit(self, job: Job) -> None:
         self._waiting_since[job] = time.monotonic()
-        self._loop.call_soon_threadsafe(self._schedule, job)
+        if threading.current_thread() is threading.main_thread():
+            self._schedule(job)
+        else:
+            self._loop.call_soon_threadsafe(self._schedule, job)
         if not self._needs_watching.is_set():
             self._needs_watching.set()
 
@@ -51,7 +56,13 @@ class EventLoop:
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
 
+    def _read(self) -> None:
+        if not self._inbox.read_as_loop():
+            self._loop.remove_reader(self._inbox.descriptor)
+
     def _schedule(self, job: Job) -> None:
+        if self._inbox.reader is Reader.STANDBY and self._inbox.hand_to(Reader.LOOP):
+            self._loop.add_reader(self._inbox.descriptor, self._read)
         task = self._tasks[job] = self._loop.create_task(self._run(job))
         task.add_done_callback(lambda _: self._tasks.pop(job))
 
@@ -87,11 +98,12 @@ class EventLoop:
                 if time.monotonic() - max(since, self._last_start) > _BLOCKED_SECONDS:
                     self._hand_back(job)
             if not turned.is_set():
+                self._inbox.hand_to(Reader.STANDBY)
                 self._credit_the_blocked(tasks, time.monotonic() - started)
             overdue = any(job.context.cancelled for job in tasks)
             if overdue and not turned.is_set():
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
-            if overdue or self._waiting_since or len(tasks) > 1:
+            if tasks or self._waiting_since:
                 self._needs_watching.set()
 
     def _credit_the_blocked(self, tasks: "dict[Job, asyncio.Task[None]]", seconds: float) -> None:

@@ -25,12 +25,12 @@ class Sender:
         self._lock = threading.Lock()
         self._pid = os.getpid()
 
+    def is_forked(self) -> bool:
+        return os.getpid() != self._pid
+
     def send(self, kind: Kind, request_id: int, payload: bytes) -> None:
-        if os.getpid() != self._pid:
-            # A forked child must not answer for its parent, nor live on as a second worker.
-            if kind is Kind.NOTICE:
-                return
-            os._exit(0)
+        if self.is_forked():
+            return
         with self._lock:
             self._file.write(encode_frame(kind, request_id, payload))
             self._file.flush()
@@ -60,7 +60,13 @@ class Job:
     def conclude(self, value: Any) -> Reply:
         raise NotImplementedError
 
+    def end_if_forked(self) -> None:
+        """A forked child must not answer for its parent, nor live on as a second worker."""
+        if self._sender.is_forked():
+            os._exit(0)
+
     def answer(self, reply: Reply) -> None:
+        self.end_if_forked()
         self._answer(self, reply)
 
     def notify(self, **notice: Any) -> None:

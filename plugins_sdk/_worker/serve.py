@@ -1,7 +1,7 @@
 """Loads one pack and answers the host's requests, several at once, until the host closes the channel.
 
-One thread reads the channel and runs none of the pack's code, so a cancellation is always heard. A plain call that
-comes alone runs on the main thread, as in a script, unless the pack has async code, whose event loop needs that thread.
+A plain call that comes alone runs on the main thread, as in a script, unless the pack has async code, whose event loop
+needs that thread.
 """
 
 import faulthandler
@@ -9,13 +9,12 @@ import gc
 import os
 import threading
 import time
-import traceback
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from plugins_sdk._channel import GUARD_HOOKS, Frame, FrameDecoder, Kind, decode_request, encode_error
 from plugins_sdk._pack import Pack
 from plugins_sdk._results import Fault, Reply, reply_to, reply_with
+from plugins_sdk._worker.inbox import Inbox
 from plugins_sdk._worker.jobs import NOT_STARTED, DescribeJob, GuardJob, Job, Sender, ToolJob
 from plugins_sdk._worker.loading import explain_failure, load_pack, main_thread_place
 from plugins_sdk._worker.threads import Threads, busy_threads, start_thread
@@ -30,16 +29,11 @@ def serve(reading: int, writing: int) -> None:
     faulthandler.enable()
     for descriptor in (reading, writing):
         os.set_inheritable(descriptor, False)
-    frames, sender = _frames(reading), Sender(writing)
-    first = next(frames, None)
-    if first and (pack := _load(first, sender)):
-        _Worker(pack, sender).run(frames)
-
-
-def _frames(descriptor: int) -> Iterator[Frame]:
-    decoder = FrameDecoder()
-    while data := os.read(descriptor, 2**16):
-        yield from decoder.feed(data)
+    sender, decoder, frames = Sender(writing), FrameDecoder(), list[Frame]()
+    while not frames and (data := os.read(reading, 2**16)):  # Nothing follows the first request until it is answered.
+        frames = decoder.feed(data)
+    if frames and (pack := _load(frames[0], sender)):
+        _Worker(pack, reading, sender).run()
 
 
 def _load(frame: Frame, sender: Sender) -> Pack | None:
@@ -63,40 +57,37 @@ def _load(frame: Frame, sender: Sender) -> Pack | None:
     finally:
         timer.cancel()
     sender.send(Kind.VALUE, frame.request_id, b"null")
-    return pack
+    return None if sender.is_forked() else pack
 
 
 class _Worker:
-    def __init__(self, pack: Pack, sender: Sender) -> None:
+    def __init__(self, pack: Pack, reading: int, sender: Sender) -> None:
         self._pack = pack
         self._sender = sender
         self._jobs: dict[int, Job] = {}
-        self._threads = Threads()
+        self._inbox = Inbox(reading, self._receive, lambda: start_thread(self._stop))
+        self._threads = Threads(self._inbox, is_alone=lambda: len(self._jobs) == 1)
         self._loop: EventLoop | None = None
         if pack.has_async_code:
             from plugins_sdk._worker import event_loop
 
-            self._loop = event_loop.EventLoop()
+            self._loop = event_loop.EventLoop(self._inbox)
 
-    def run(self, frames: Iterator[Frame]) -> None:
-        start_thread(lambda: self._read(frames))
+    def run(self) -> None:
+        start_thread(self._inbox.stand_by)
         if self._loop:
             start_thread(self._threads.run_first)
             self._loop.run_on_main_thread()
         else:
             self._threads.run_first()
 
-    def _read(self, frames: Iterator[Frame]) -> None:
-        try:
-            for frame in frames:
-                if frame.kind is Kind.CANCEL:
-                    self._cancel(frame.request_id)
-                else:
-                    self._start(frame.request_id, decode_request(frame))
-        except BaseException:
-            # A worker that cannot hear the host has to end, or its calls would wait out their limits.
-            traceback.print_exc()
-            os._exit(1)
+    def _receive(self, frame: Frame) -> None:
+        if frame.kind is Kind.CANCEL:
+            self._cancel(frame.request_id)
+        else:
+            self._start(frame.request_id, decode_request(frame))
+
+    def _stop(self) -> None:
         while self._jobs:  # Cancelled calls may tidy up. The host kills a worker that takes too long.
             time.sleep(0.01)
         (self._loop or self._threads).stop()
@@ -110,10 +101,9 @@ class _Worker:
         job.threads_busy_before = busy_threads()
         try:
             job.prepare(request)
+            (self._loop if self._loop and job.is_async else self._threads).submit(job)
         except Exception as error:
             job.answer(reply_to(error))
-            return
-        (self._loop if self._loop and job.is_async else self._threads).submit(job)
 
     def _cancel(self, request_id: int) -> None:
         if job := self._jobs.get(request_id):

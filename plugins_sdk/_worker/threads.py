@@ -8,6 +8,7 @@ from queue import SimpleQueue
 from types import FrameType
 
 from plugins_sdk._results import Reply, reply_to
+from plugins_sdk._worker.inbox import Inbox, Reader
 from plugins_sdk._worker.jobs import Job
 
 _ours: set[int | None] = {threading.main_thread().ident}
@@ -36,7 +37,9 @@ def _waits_for_work(frame: FrameType) -> bool:
 
 
 class Threads:
-    def __init__(self) -> None:
+    def __init__(self, inbox: Inbox, is_alone: Callable[[], bool]) -> None:
+        self._inbox = inbox
+        self._is_alone = is_alone
         self._idle: list[SimpleQueue[Job | None]] = []
         self._first: SimpleQueue[Job | None] = SimpleQueue()
         self._first_is_idle = True
@@ -48,25 +51,30 @@ class Threads:
         elif self._idle:
             self._idle.pop().put(job)
         else:
-            inbox: SimpleQueue[Job | None] = SimpleQueue()
-            inbox.put(job)
-            start_thread(lambda: self._work(inbox))
+            jobs: SimpleQueue[Job | None] = SimpleQueue()
+            jobs.put(job)
+            start_thread(lambda: self._work(jobs))
 
     def run_first(self) -> None:
         """Be the thread that gets each call that comes alone, until `stop`."""
-        self._work(self._first)
+        while job := self._first.get():
+            reply = _run(job)
+            job.end_if_forked()
+            # Both come before the answer, which lets the next call come.
+            self._first_is_idle = True
+            reads_next = self._inbox.hand_to(Reader.PLAIN, self._is_alone)
+            job.answer(reply)
+            del job, reply
+            if reads_next:
+                self._inbox.read_as_plain()
 
     def stop(self) -> None:
         self._first.put(None)
 
-    def _work(self, inbox: SimpleQueue[Job | None]) -> None:
-        while job := inbox.get():
+    def _work(self, jobs: SimpleQueue[Job | None]) -> None:
+        while job := jobs.get():
             reply = _run(job)
-            # Before the answer, which lets the next call come.
-            if inbox is self._first:
-                self._first_is_idle = True
-            else:
-                self._idle.append(inbox)
+            self._idle.append(jobs)
             job.answer(reply)
             del job, reply
 

@@ -15,7 +15,10 @@ from runic_mcp.errors import RunicError, did_you_mean
 _SECTIONS = {
     "Use tools": {verb: verb for verb in ("serve", "list", "show", "call", "usage")},
     "Choose packages": {
-        **dict.fromkeys(("install", "add", "remove", "folder"), "install"),
+        "install": "install",
+        "add": "add",
+        "remove": "remove",
+        "folder": "add",
         **dict.fromkeys(("enable", "disable", "reload"), "enable"),
         **dict.fromkeys(("set", "unset"), "set"),
     },

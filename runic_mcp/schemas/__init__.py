@@ -8,15 +8,17 @@ import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jsonschema_rs
 
 from runic_mcp.errors import shorten
 from runic_mcp.schemas.cost import EXACT, LINEAR_STEPS, MAX_COMPILE_MS, Cost, check_cost, compile_costs, is_within
-from runic_mcp.schemas.explain import PROBLEMS_SHOWN, Explainer, either, located, message_of
 from runic_mcp.schemas.index import Index
 from runic_mcp.schemas.parsing import read_json
+
+if TYPE_CHECKING:
+    from runic_mcp.schemas.explain import Explainer
 
 _SMALL_VALUE_SIZE = 50_000
 _DECODED_KINDS = {"object": dict, "array": list, "any": object}
@@ -38,6 +40,8 @@ class Schema:
 
     @cached_property
     def _explainer(self) -> "Explainer":
+        from runic_mcp.schemas.explain import Explainer
+
         return Explainer(self.definition, type(self._validator))
 
     @cached_property
@@ -68,6 +72,8 @@ class Schema:
         try:
             self._compile()
         except jsonschema_rs.ValidationError as error:
+            from runic_mcp.schemas.explain import either, located, message_of
+
             if error.kind.name == "$ref":
                 return (
                     f"a $ref leads nowhere inside the schema, and nothing is fetched ({shorten(error.message)}); "
@@ -120,6 +126,8 @@ class Schema:
 
     def explain(self, value: Any) -> str:
         """What is wrong with a value that the schema does not accept."""
+        from runic_mcp.schemas.explain import PROBLEMS_SHOWN
+
         limit = PROBLEMS_SHOWN if is_within(value, _SMALL_VALUE_SIZE) else 1
         try:
             problems = self._explainer.problems(value, limit)

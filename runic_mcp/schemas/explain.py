@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from runic_mcp.errors import did_you_mean, shorten
+from runic_mcp.errors import did_you_mean, field_path, shorten
 from runic_mcp.schemas.index import BOUNDS, REFERENCES, Index, Node, entries_of, named, subschemas
 
 PROBLEMS_SHOWN = 10
@@ -296,7 +296,3 @@ def located(path: Sequence[str | int], problem: str) -> str:
     if path:
         text = f"{shorten(field_path(path), 200)}: {text}"
     return text.encode(errors="backslashreplace").decode()
-
-
-def field_path(steps: Sequence[str | int]) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")

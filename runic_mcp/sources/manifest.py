@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from plugins_sdk._channel import MANIFEST_NAME
-from runic_mcp.errors import Problem, RunicError
+from runic_mcp.errors import Problem, RunicError, field_path
 from runic_mcp.model import Json, Offer, Setting, Tool
 from runic_mcp.names import BUILTIN_ID, ID_PATTERN, ID_RULE, SETTING_NAME_PATTERN
 from runic_mcp.schemas import Schema
 from runic_mcp.schemas.cost import MAX_COMPILE_MS
-from runic_mcp.schemas.explain import field_path
 from runic_mcp.schemas.parsing import read_json
 from runic_mcp.store.formats import SECONDS_RULE, SWITCH_RULE, FileFormat
 

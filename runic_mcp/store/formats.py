@@ -5,9 +5,8 @@ from typing import Any
 
 import jsonschema_rs
 
-from runic_mcp.errors import Problem
+from runic_mcp.errors import Problem, field_path
 from runic_mcp.model import Json
-from runic_mcp.schemas.explain import field_path
 
 SWITCH_RULE = {"rule": "true or false", "type": "boolean"}
 SECONDS_RULE = {"rule": "a number of seconds above 0", "type": "number", "exclusiveMinimum": 0, "maximum": 1e9}

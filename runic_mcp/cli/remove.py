@@ -1,0 +1,58 @@
+"""`remove`."""
+
+import os
+
+import click
+
+from runic_mcp.catalog import Catalog
+from runic_mcp.cli.catalog import package_ids
+from runic_mcp.cli.output import tell
+from runic_mcp.errors import RunicError
+from runic_mcp.manage.switches import drop_registration, forget_missing, resolve_folder
+from runic_mcp.model import Found
+from runic_mcp.names import BUILTIN_ID
+from runic_mcp.sources.folders import REGISTERED
+from runic_mcp.sources.packs import SOURCE
+from runic_mcp.store.home import Home
+
+
+@click.command()
+@click.argument("name", metavar="ID|PATH", shell_complete=package_ids)
+def remove(name: str) -> None:
+    """Drop a registered folder, or delete an installed pack.
+
+    A folder keeps its files and settings. A pack's environment and settings are deleted.
+
+    \b
+    Example:
+      runic mcp remove git
+    """
+    from runic_mcp.manage.packs import uninstall_pack
+
+    catalog = Catalog(Home.locate())
+    if name not in catalog.registry.by_id and any(name == package_id for package_id, _ in catalog.consent.stored):
+        forget_missing(catalog, name)
+        tell(f"Forgot {name} and its settings. The package itself was gone already.")
+        return
+    package = _by_id_or_location(catalog, name)
+    if package.source == SOURCE:
+        uninstall_pack(catalog, package)
+        tell(f"Removed {package.location}, with its environment and its settings.")
+    else:
+        drop_registration(catalog, package)
+        tell(f"Removed the registration of {package.location}. Its files are untouched.")
+
+
+def _by_id_or_location(catalog: Catalog, name: str) -> Found:
+    registry = catalog.registry
+    if name in (BUILTIN_ID, registry.by_id[BUILTIN_ID].found.location):
+        raise RunicError("The built-in package cannot be removed.")
+    # A registered path may since have become a symlink, or have gone.
+    places = (name, os.path.abspath(name), str(resolve_folder(name)))
+    gone = [Found(REGISTERED, path, path) for path in catalog.consent.enabled_folders()]
+    at_location = (found for place in places for found in (*registry.found(), *gone) if found.location == place)
+    return (
+        registry.package(name).found
+        if name in registry.by_id
+        else next(at_location, None) or registry.package(name).found
+    )
