@@ -3,7 +3,8 @@
 
 import { json } from "node:stream/consumers";
 
-import { Failure, Zone } from "./zones.mjs";
+import { Failure } from "./iso8601.mjs";
+import { Zone } from "./zones.mjs";
 
 const tools = {
   now({ zone }) {

@@ -1,10 +1,8 @@
 // Moves between instants (milliseconds since 1970) and the clocks of a time zone.
 
-const DAY = 86_400_000;
-const DATE_AND_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d(?:\.\d+)?)? ?(Z|[+-]\d\d:\d\d(?::\d\d)?)?)?$/;
+import { existsSync, realpathSync } from "node:fs";
 
-/** Its text goes to the client. */
-export class Failure extends Error {}
+import { DAY, Failure, offsetMilliseconds, parse } from "./iso8601.mjs";
 
 export class Zone {
   #offsets;
@@ -16,13 +14,15 @@ export class Zone {
     if (name !== undefined && !/\/|^(UTC|GMT)$/i.test(name)) {
       throw new Failure(`${JSON.stringify(name)} is not the full name of a time zone. ${advice}`);
     }
+    const timeZone = name ?? zoneOfTz();
     try {
-      this.#offsets = new Intl.DateTimeFormat("en-US", { timeZone: name, timeZoneName: "longOffset" });
+      this.#offsets = new Intl.DateTimeFormat("en-US", { timeZone, timeZoneName: "longOffset" });
     } catch (error) {
       if (!(error instanceof RangeError)) throw error;
-      throw new Failure(`There is no time zone ${JSON.stringify(name)}. ${advice}`);
+      const source = name ? "" : ", which TZ names";
+      throw new Failure(`There is no time zone ${JSON.stringify(timeZone)}${source}. ${advice}`);
     }
-    this.name = name ?? this.#offsets.resolvedOptions().timeZone;
+    this.name = timeZone ?? this.#offsets.resolvedOptions().timeZone ?? process.env.TZ;
   }
 
   /** What this zone's clocks show at an instant. */
@@ -38,9 +38,28 @@ export class Zone {
 
   /** The instant that an ISO 8601 text means. Without an offset, it is read on this zone's clocks. */
   read(text) {
-    const { clock, offset } = parse(text);
-    if (offset) return clock - offsetMilliseconds(offset);
+    const { day, time, offset, zone, isLeapSecond } = parse(text);
+    const clocks = zone ? new Zone(zone) : this;
+    const clock = (day ?? clocks.#today(offset)) + time;
+    const instant = offset ? clock - offsetMilliseconds(offset) : clocks.#instantOf(clock, text);
+    // Z gives only the moment, so it agrees with any zone.
+    if (zone && offset && offset !== "Z" && instant + offsetMilliseconds(clocks.#offsetAt(instant)) !== clock) {
+      const actual = clocks.#offsetAt(instant);
+      throw new Failure(`${text} contradicts itself: ${zone} is at ${actual} then. Give the offset or the zone.`);
+    }
+    if (isLeapSecond && !new Date(instant).toISOString().includes("T23:59:59")) {
+      throw new Failure(`${text} is not a valid time. Only the last minute of a UTC day has a second 60.`);
+    }
+    return instant;
+  }
 
+  /** Today's midnight on this zone's clocks, or at the given offset. */
+  #today(offset) {
+    const now = Date.now();
+    return Math.floor((now + offsetMilliseconds(offset ?? this.#offsetAt(now))) / DAY) * DAY;
+  }
+
+  #instantOf(clock, text) {
     // The offsets of the day before and the day after are the only ones that can apply.
     const nearby = new Set([this.#offsetAt(clock - DAY), this.#offsetAt(clock + DAY)]);
     const candidates = [...nearby].map((offset) => clock - offsetMilliseconds(offset)).sort((a, b) => a - b);
@@ -60,22 +79,12 @@ export class Zone {
   }
 }
 
-/** `clock` is the reading as if it were in UTC. */
-function parse(text) {
-  const [matched, date, minute = "00:00", seconds = ":00", offset] = DATE_AND_TIME.exec(text) ?? [];
-  const clock = matched ? Date.parse(`${date}T${minute}${seconds}Z`) : NaN;
-  // Date rolls 30 February over into March, so the reading has to survive a round trip.
-  const exists = !Number.isNaN(clock) && new Date(clock).toISOString().startsWith(`${date}T${minute}`);
-  if (!exists || (offset && !/^(Z|.([01]\d|2[0-3])(:[0-5]\d)+)$/.test(offset))) {
-    throw new Failure(
-      `${JSON.stringify(text)} is not a valid date and time. Write it like 2026-03-29T14:30 or 2026-03-29T14:30:00+02:00.`,
-    );
-  }
-  return { clock, offset };
-}
-
-function offsetMilliseconds(offset) {
-  if (offset === "Z") return 0;
-  const [hours, minutes, seconds = 0] = offset.slice(1).split(":").map(Number);
-  return (offset.startsWith("-") ? -1000 : 1000) * (hours * 3600 + minutes * 60 + seconds);
+/** Undefined leaves it to Node, which would take a file or a daylight-saving rule in TZ for a fixed offset. */
+function zoneOfTz() {
+  if (/^:?\/etc\/localtime$/.test(process.env.TZ)) delete process.env.TZ;
+  const tz = process.env.TZ?.replace(/^:/, "");
+  if (tz === undefined || /^[A-Z]{3,}[+-]?\d\d?$/.test(tz)) return undefined; // Such as JST-9, which is fixed.
+  const inDatabase = /^.*\/zoneinfo[^/]*\/(posix\/)?/;
+  const path = tz.startsWith("/") && !inDatabase.test(tz) && existsSync(tz) ? realpathSync(tz) : tz;
+  return path.replace(inDatabase, "") || "UTC";
 }
