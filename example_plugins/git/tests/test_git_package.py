@@ -1,4 +1,6 @@
+import hashlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -29,10 +31,10 @@ class Repository:
         self.git("commit", "--allow-empty", "--file=-", stdin=message.encode())
 
 
-def new_repository(folder):
+def new_repository(folder, *options):
     folder.mkdir()
     repository = Repository(folder)
-    repository.git("init", "--initial-branch=main")
+    repository.git("init", "--initial-branch=main", *options)
     return repository
 
 
@@ -52,6 +54,10 @@ def repo(tmp_path):
 
 def subjects(result):
     return [commit["subject"] for commit in result["commits"]]
+
+
+def files(host, repo, **arguments):
+    return host.call("git_status", repository=repo.path, **arguments)["files"]
 
 
 def test_status_tells_each_kind_of_change(host, repo):
@@ -82,6 +88,113 @@ def test_status_in_a_conflict_on_a_detached_head(host, repo):
     repo.git("merge", "main", check=False)
     status = host.call("git_status", repository=repo.path)
     assert (status["branch"], status["files"]) == (None, [{"path": "notes.txt", "unstaged": "conflicted"}])
+
+
+def test_the_ignore_file_under_xdg_config_home_is_honoured(repo, tmp_path, monkeypatch):
+    (tmp_path / "config/git").mkdir(parents=True)
+    (tmp_path / "config/git/ignore").write_text("*.swp\n")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    repo.write({"notes.swp": b"", "fresh": b""})
+    with ScratchHost() as host:
+        host.add(Path(__file__).parents[1])
+        assert files(host, repo) == [{"path": "fresh", "unstaged": "untracked"}]
+
+
+def commit_through_filter(repo, name, command, contents):
+    """Each file is older than the index, so git trusts the size and date that it has recorded."""
+    repo.git("config", f"filter.{name}.clean", command)
+    repo.write({".gitattributes": f"*.bin filter={name}\n".encode(), **contents})
+    for path in contents:
+        os.utime(repo.folder / path, (1e9, 1e9))
+    repo.commit("Filtered", {})
+
+
+@pytest.fixture
+def lfs_clean(tmp_path):
+    """Git LFS where it is installed, and otherwise a filter that writes the pointers of its specification."""
+    script = tmp_path / "clean.py"
+    script.write_text(
+        "import hashlib, sys\n"
+        "data = sys.stdin.buffer.read()\n"
+        "print('version https://git-lfs.github.com/spec/v1')\n"
+        "print(f'oid sha256:{hashlib.sha256(data).hexdigest()}\\nsize {len(data)}')\n"
+    )
+    return "git-lfs clean -- %f" if shutil.which("git-lfs") else f"'{sys.executable}' -S '{script}'"
+
+
+@pytest.mark.parametrize("object_format", ["sha1", "sha256"])
+def test_an_lfs_file_is_modified_only_if_it_changed(host, tmp_path, lfs_clean, object_format):
+    repo = new_repository(tmp_path / "large", f"--object-format={object_format}")
+    names = ["edited.bin", "executable.bin", "grown.bin", "moved.bin", "touched é.bin"]
+    commit_through_filter(repo, "lfs", lfs_clean, {name: name.encode() for name in names})
+    repo.git("mv", "moved.bin", "new.bin")
+    repo.write({"edited.bin": b"EDITED.BIN", "grown.bin": b"much longer now"})
+    (repo.folder / "executable.bin").chmod(0o755)
+    for path in repo.folder.glob("*.bin"):
+        path.touch()
+    assert files(host, repo) == [
+        *({"path": name, "unstaged": "modified"} for name in names[:3]),
+        {"path": "new.bin", "staged": "renamed", "from": "moved.bin"},
+    ]
+    blame = host.call("git_blame", repository=repo.path, path="touched é.bin")
+    assert blame["lines"][1]["text"] == f"oid sha256:{hashlib.sha256(names[-1].encode()).hexdigest()}"
+    assert ([commit["subject"] for commit in blame["commits"].values()], blame["filter"]) == (["Filtered"], "lfs")
+
+
+def test_what_only_a_filter_could_tell_is_not_guessed(host, repo):
+    commit_through_filter(repo, "upper", "tr a-z A-Z", dict.fromkeys(["grown.bin", "same.bin", "touched.bin"], b"text"))
+    repo.write({"grown.bin": b"more text", "touched.bin": b"text"})
+    assert files(host, repo) == [
+        {"path": "grown.bin", "unstaged": "modified"},
+        {"path": "touched.bin", "unstaged": "possibly modified", "filter": "upper"},
+    ]
+
+
+@pytest.fixture
+def inner(repo):
+    inner = new_repository(repo.folder / "inner")
+    new_repository(inner.folder / "innermost").commit("Innermost", {"file": b"a"})
+    inner.commit("Inner", {"file": b"a"})
+    repo.commit("Add a submodule", {".gitmodules": b'[submodule "library"]\npath = inner\n'})
+    return inner
+
+
+@pytest.mark.parametrize(
+    ("edited", "setting", "is_shown"),
+    [
+        ("file", None, True),
+        ("untracked", None, True),
+        ("innermost/file", None, True),
+        ("file", "submodule.library.ignore=untracked", True),
+        ("untracked", "submodule.library.ignore=untracked", False),
+        ("file", "submodule.library.ignore=dirty", False),
+        ("file", "diff.ignoreSubmodules=all", False),
+    ],
+)
+def test_edits_inside_a_submodule_show_as_they_do_in_git(host, repo, inner, edited, setting, is_shown):
+    assert files(host, repo) == []
+    if setting:
+        repo.git("config", *setting.split("="))
+    inner.write({edited: b"b"})
+    assert files(host, repo) == [{"path": "inner", "unstaged": "modified"}] * is_shown
+    assert repo.git("status", "--porcelain") == "M inner" * is_shown
+    assert files(host, repo, path="src") == []
+
+
+def test_a_submodule_with_a_touched_lfs_file_or_no_checkout_is_unchanged(host, repo, inner, lfs_clean):
+    commit_through_filter(inner, "lfs", lfs_clean, {"large.bin": b"content"})
+    repo.commit("Update the submodule", {})
+    (inner.folder / "large.bin").touch()
+    assert files(host, repo) == []
+    shutil.rmtree(inner.folder)
+    inner.folder.mkdir()
+    assert files(host, repo) == []
+
+
+@pytest.mark.parametrize("tool", ["git_status", "git_log", "git_blame"])
+def test_a_path_inside_a_submodule_names_the_repository_to_ask(host, repo, inner, tool):
+    with pytest.raises(ToolError, match=r"inside a submodule\. Give .*/inner as the repository"):
+        host.call(tool, repository=repo.path, path="inner/file")
 
 
 def test_log_pages_and_narrows(host, repo):
