@@ -41,7 +41,7 @@ def odd(shared_box, client):
         (r"""printf '%s' '"\ud800"' """, "lone surrogate"),
         (r"""printf '"\377"' """, "not UTF-8"),
         (f"echo '{'[' * 195}{']' * 195}'", "nested too deeply"),
-        (f"echo '{'[' * 10000}'", "nested too deeply"),
+        (f"echo '{'[' * 10000}{']' * 10000}'", "nested too deeply"),
         ("echo private >&2; exit 3", "exited with status 3"),
         ("kill -SEGV $$", "SIGSEGV"),
         ("kill -KILL 0", "SIGKILL"),
