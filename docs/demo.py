@@ -16,8 +16,8 @@ from mcp import Client, StdioServerParameters
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 RUNIC = str(Path(sys.executable).with_name("runic"))
-# What uv needs to reach a package index.
-PASSED_ON = ("PATH", "LANG", "SSL_CERT_", "UV_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+# The time zone, and what uv needs to reach a package index.
+PASSED_ON = ("PATH", "LANG", "TZ", "SSL_CERT_", "UV_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
 def set_up(environment: dict[str, str]) -> None:
