@@ -75,12 +75,13 @@ class Repository:
         """The path of each submodule, and which of its changes the settings say to ignore."""
         index = self.read(["ls-files", "--stage", "-z", "--", *pathspec])
         paths = [record.partition("\t")[2] for record in index if record.startswith("160000 ")]
-        ignored = {}
-        if paths and os.path.isfile(self.file(".gitmodules")):
-            declared = self._read_config("--file", ".gitmodules")
-            settings = {**declared, **self._config}
-            names = {path: key[: -len(".path")] for key, path in declared.items() if key.endswith(".path")}
-            ignored = {path: settings.get(f"{name}.ignore") for path, name in names.items()}
+        try:
+            declared = self._read_config("--file", ".gitmodules") if paths else {}
+        except Failure:  # The file is missing, or in the middle of a merge conflict.
+            declared = {}
+        settings = {**declared, **self._config}
+        names = {path: key[: -len(".path")] for key, path in declared.items() if key.endswith(".path")}
+        ignored = {path: settings.get(f"{name}.ignore") for path, name in names.items()}
         return {path: ignored.get(path) or self._config.get("diff.ignoresubmodules", "none") for path in paths}
 
     def filters(self, paths: list[str]) -> dict[str, str]:

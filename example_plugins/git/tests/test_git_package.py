@@ -181,6 +181,19 @@ def test_edits_inside_a_submodule_show_as_they_do_in_git(host, repo, inner, edit
     assert files(host, repo, path="src") == []
 
 
+def test_a_conflict_in_gitmodules_hides_no_edit(host, repo, inner):
+    repo.git("branch", "other")
+    for branch in ("other", "main"):
+        repo.git("switch", branch)
+        repo.commit(branch, {".gitmodules": f'[submodule "{branch}"]\npath = inner\n'.encode()})
+    repo.git("merge", "other", check=False)
+    inner.write({"file": b"b"})
+    assert files(host, repo) == [
+        {"path": ".gitmodules", "unstaged": "conflicted"},
+        {"path": "inner", "unstaged": "modified"},
+    ]
+
+
 def test_a_submodule_with_a_touched_lfs_file_or_no_checkout_is_unchanged(host, repo, inner, lfs_clean):
     commit_through_filter(inner, "lfs", lfs_clean, {"large.bin": b"content"})
     repo.commit("Update the submodule", {})
