@@ -16,7 +16,8 @@ test: $(VENV)/ready
 # Each dependency is at the lowest version that pyproject.toml allows and that has a wheel for this Python.
 test-minimum: $(VENV)/ready
 	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(MINIMUM_VENV)
-	$(VENV)/bin/uv pip install --quiet --python $(MINIMUM_VENV) --resolution lowest-direct --only-binary :all: --editable '.[dev]'
+	$(VENV)/bin/uv pip install --quiet --python $(MINIMUM_VENV) --resolution lowest-direct \
+		--only-binary :all: --no-binary runic-mcp --editable '.[dev]'
 	$(MINIMUM_VENV)/bin/$(PYTEST)
 
 check: $(VENV)/ready
