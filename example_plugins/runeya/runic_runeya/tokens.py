@@ -12,6 +12,8 @@ MASK = "***"
 _REMEMBERED = 64
 # A shorter one is no real token, and masking it in later calls would garble their results.
 _SHORTEST_REMEMBERED = 16
+# A log can hold a JWT that this process never saw. The group is optional so that a near miss is scanned only once.
+_JWT = re.compile(r"eyJ[\w-]*+(\.eyJ[\w-]*+\.[\w-]*+)?", re.ASCII)
 
 
 class Tokens:
@@ -37,6 +39,7 @@ def _hidden(value: Any, spellings: list[str]) -> Any:
     if isinstance(value, str):
         for spelling in spellings:
             value = value.replace(spelling, MASK)
+        value = _JWT.sub(lambda match: MASK if match[1] else match[0], value)
         return value.encode(errors="replace").decode()  # JavaScript can cut a string in the middle of a character.
     if isinstance(value, list):
         return [_hidden(item, spellings) for item in value]

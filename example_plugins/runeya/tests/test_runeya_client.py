@@ -130,6 +130,13 @@ def test_a_token_from_an_earlier_call_is_masked_too(start_server, connect, servi
     assert call("get_logs", **service)["lines"][0] == "*** *** ?"
 
 
+def test_a_jwt_that_was_sent_before_a_restart_is_masked_too(start_server, connect, service):
+    server = start_server(echo=True)
+    for token in ("eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhZGEifQ.made-up_signature", "eyJustAWord.txt"):
+        connect(server.url)("list_services", authToken=token)
+    assert connect(server.url)("get_logs", **service)["lines"][:2] == ["*** *** ?", f"{token} {token} ?"]
+
+
 def test_a_token_cannot_add_a_header(start_server, connect):
     server = start_server()
     with pytest.raises(ToolError, match="line break") as failure:
