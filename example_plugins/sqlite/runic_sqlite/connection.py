@@ -35,7 +35,7 @@ def read_only(database: str, ctx: Context) -> Iterator[sqlite3.Connection]:
     try:
         # as_uri escapes ? # and %, so a path cannot carry options.
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)) as connection:
-            connection.text_factory = lambda data: data.decode(errors="replace")
+            connection.text_factory = lambda data: data.decode(errors="surrogateescape")
             connection.execute("PRAGMA query_only = ON")
             connection.execute(f"PRAGMA hard_heap_limit = {_MEMORY_MIB << 20}")
             connection.set_authorizer(_authorize)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sqlite3
 from typing import Any
 
@@ -10,6 +11,8 @@ from pydantic import BaseModel, Field
 _RESULT_BYTES = 256 * 1024
 _VALUE_CHARACTERS = 10_000
 _BLOB_BYTES = 1000
+# What the connection makes of a byte that is not UTF-8.
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 class Rows(BaseModel):
@@ -24,7 +27,7 @@ def collect(cursor: sqlite3.Cursor, max_rows: int, advice: str) -> Rows:
     rows: list[list[Any]] = []
     notes = []
     room = _RESULT_BYTES
-    has_cut_values = False
+    has_cut_values = has_replaced_bytes = False
     for row in cursor:
         if len(rows) == max_rows:
             notes.append(f"Cut at the limit of {max_rows} rows. {advice}")
@@ -36,6 +39,9 @@ def collect(cursor: sqlite3.Cursor, max_rows: int, advice: str) -> Rows:
             break
         rows.append(values)
         has_cut_values = has_cut_values or any(map(_is_too_long, row))
+        has_replaced_bytes = has_replaced_bytes or any(map(_is_not_utf8, row))
+    if has_replaced_bytes:
+        notes.append("Bytes of a text that are not UTF-8 were replaced by \ufffd. Read them with CAST(... AS BLOB).")
     if has_cut_values:
         notes.append(
             f"Texts were cut at {_VALUE_CHARACTERS} characters and blobs at {_BLOB_BYTES} bytes. "
@@ -51,11 +57,16 @@ def _is_too_long(value: object) -> bool:
     return isinstance(value, str) and len(value) > _VALUE_CHARACTERS
 
 
+def _is_not_utf8(value: object) -> bool:
+    return isinstance(value, str) and bool(_ESCAPED_BYTE.search(value, endpos=_VALUE_CHARACTERS))
+
+
 def _as_json(value: object) -> object:
     if isinstance(value, bytes):
         return {"hex": value[:_BLOB_BYTES].hex(), "bytes": len(value)}
-    if isinstance(value, str) and _is_too_long(value):
-        return value[:_VALUE_CHARACTERS] + "… [cut]"
+    if isinstance(value, str):
+        text = _ESCAPED_BYTE.sub("\ufffd", value[:_VALUE_CHARACTERS])
+        return f"{text}… [cut]" if _is_too_long(value) else text
     if isinstance(value, float) and math.isinf(value):
         return "Infinity" if value > 0 else "-Infinity"
     return value

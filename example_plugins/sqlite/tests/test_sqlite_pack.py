@@ -69,6 +69,11 @@ def test_values_that_json_lacks(query):
     assert rows == [[{"hex": "00ff", "bytes": 2}, "Infinity", "-Infinity", "a\ufffd"]]
 
 
+def test_bytes_that_are_not_utf8_are_never_dropped_in_silence(query):
+    assert "CAST(... AS BLOB)" in query("SELECT CAST(x'636166e9' AS TEXT)")["note"]
+    assert query("SELECT char(65533)")["note"] is None
+
+
 def test_the_row_limit_says_when_it_cut(query):
     assert not query(f"{ENDLESS} SELECT i FROM n LIMIT 50")["truncated"]
     result = query(f"{ENDLESS} SELECT i FROM n")
