@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 
 ENTRY_POINT_GROUP = "runic_mcp"
 MANIFEST_NAME = "runic-mcp-plugin.json"
-BEFORE_CALL, AFTER_CALL = GUARD_HOOKS = "runic_before_call", "runic_after_call"
+GUARD_HOOKS = "runic_before_call", "runic_after_call", "runic_before_read", "runic_after_read"
+BEFORE_CALL, AFTER_CALL, BEFORE_READ, AFTER_READ = GUARD_HOOKS
+DATA_DIR_VARIABLE = "RUNIC_DATA_DIR"
 
 _FRAME_LIMIT_BYTES = 2**31
 _MARSHAL_VERSION = 4  # Fixed, since a pack may run on another Python than the host.
@@ -25,12 +27,12 @@ class Kind(IntEnum):
     """An object with a `method`."""
     CANCEL = 2
     NOTICE = 3
-    """News of an open request, such as its progress."""
+    """News of an open request, such as its progress, or under the id 0 of the pack itself."""
     VALUE = 4
     TEXT = 5
     """A value that is a string, which is quicker without JSON's escapes."""
     CONTENT = 6
-    """An object with `content`, which is MCP's blocks."""
+    """An object with `content`, which is MCP's blocks, and perhaps a `value` beside them."""
     ERROR = 7
     """An object with a `code` and a `message`."""
 

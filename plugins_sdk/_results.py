@@ -1,60 +1,143 @@
 """Turns what a tool returns or raises into a reply. Nothing that is not JSON gets through."""
 
-import base64
 import json
 import os
 import sys
 import traceback
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from plugins_sdk._channel import Kind, encode_error
-from plugins_sdk._values import Image, ToolError
+from plugins_sdk._values import Block, Json, ToolError
 
 Reply = tuple[Kind, bytes]
 
 _ERROR_CHARACTERS = 64_000
+_NOT_JSON = TypeError, ValueError, RecursionError, PydanticSerializationError
 
 
 class Fault(Exception):
     """A failure of the pack that the SDK has put into words, and that needs no traceback."""
 
 
+class ArgumentError(ToolError):
+    """The request's arguments do not fit the function."""
+
+
+class Content(NamedTuple):
+    """A result that is more than one JSON value."""
+
+    blocks: list[Json]
+    value: Any = None
+    has_value: bool = False
+
+
+def from_data_library(value: Any) -> Any:
+    """numpy's and pandas' values as Python's own. What pandas counts as missing becomes null."""
+    library = type(value).__module__.partition(".")[0]
+    if pandas := sys.modules.get("pandas"):
+        if isinstance(value, pandas.DataFrame | pandas.Series):
+            known = value.astype(object).where(value.notna(), None)
+            if isinstance(value, pandas.Series):
+                return known.tolist() if isinstance(value.index, pandas.RangeIndex) else known.to_dict()
+            is_labelled = any(value.index.names) or not pandas.api.types.is_integer_dtype(value.index)
+            return (known.reset_index() if is_labelled else known).to_dict("records")
+        if value is pandas.NA or value is pandas.NaT:
+            return None
+    if library == "numpy" and getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
+        return value.astype(f"{value.dtype.kind}8[us]").tolist()
+    if library in ("numpy", "pandas") and hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"it holds a value of type {type(value).__name__}")
+
+
 def _as_json_value(value: object) -> Any:
     # pydantic would turn these into text or lists, and hide the mistake.
-    if isinstance(value, bytes | bytearray | set | frozenset | Iterator | Image):
+    if isinstance(value, bytes | bytearray | set | frozenset | Iterator | Block):
         raise TypeError(f"it holds a value of type {type(value).__name__}")
-    return to_jsonable_python(value, by_alias=True)
+    if type(value).__module__.startswith(("numpy", "pandas")) and not hasattr(value, "to_pydatetime"):
+        return from_data_library(value)
+    if type(value).__name__ == "NaTType":
+        return None
+    return to_jsonable_python(value, by_alias=True, fallback=from_data_library)
 
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_json_value)
 
 
-def reply_with(value: object) -> Reply:
+def as_json(value: object) -> bytes:
     try:
-        if type(value) is str:
-            kind, payload = Kind.TEXT, value.encode()
-        elif isinstance(value, Image):
-            kind, payload = Kind.CONTENT, to_json({"content": [image_as_json(value)]})
-        else:
-            kind, payload = Kind.VALUE, _ENCODER.encode(value).encode()
-    except UnicodeEncodeError:
-        raise Fault("the result is not JSON: it holds a lone surrogate, which is not valid text") from None
-    except (TypeError, ValueError, RecursionError, PydanticSerializationError) as error:
-        reason = "it holds NaN or Infinity" if str(error).startswith("Out of range float") else error
-        raise Fault(f"the result is not JSON: {reason}") from None
-    return kind, payload
+        return _ENCODER.encode(value).encode()
+    except _NOT_JSON:
+        try:  # Slower, but it takes keys such as dates, and says where a value is that JSON cannot hold.
+            return _ENCODER.encode(_made_plain(value, "")).encode()
+        except RecursionError:
+            raise Fault("the result is not JSON: it is nested too deeply, or contains itself") from None
+
+
+def _made_plain(value: Any, path: str) -> Any:
+    try:
+        if isinstance(value, Mapping):
+            keys = [_key_text(key) for key in value]
+            return {key: _made_plain(item, f"{path}.{key}") for key, item in zip(keys, value.values(), strict=True)}
+        if isinstance(value, list | tuple):
+            return [_made_plain(item, f"{path}[{index}]") for index, item in enumerate(value)]
+        if isinstance(value, float) and value - value != 0:
+            raise ValueError("it holds NaN or Infinity; return None in its place")
+        if isinstance(value, str):
+            value.encode()
+        return value if isinstance(value, str | int | float | None) else _made_plain(_as_json_value(value), path)
+    except (TypeError, ValueError, PydanticSerializationError) as error:
+        reason = "it holds a lone surrogate, which is not valid text" if isinstance(error, UnicodeError) else error
+        place = f" at {path.removeprefix('.')}" if path else ""
+        raise Fault(f"the result is not JSON{place}: {reason}") from None
+
+
+def _key_text(key: Any) -> str:
+    plain = key if isinstance(key, str | int | float | None) else _as_json_value(key)
+    text = plain if isinstance(plain, str) else _ENCODER.encode(plain)
+    text.encode()
+    return text
+
+
+def as_block(item: object) -> Json:
+    if isinstance(item, Block):
+        return item.as_mcp()
+    return {"type": "text", "text": item if isinstance(item, str) else as_json(item).decode()}
+
+
+def reply_with(value: object) -> Reply:
+    if type(value) is str:
+        try:
+            return Kind.TEXT, value.encode()
+        except UnicodeEncodeError:
+            return Kind.VALUE, as_json(value)  # Which raises with the reason.
+    if isinstance(value, Block):
+        value = Content([value.as_mcp()])
+    if isinstance(value, Content):
+        return Kind.CONTENT, as_json({"content": value.blocks} | ({"value": value.value} if value.has_value else {}))
+    return Kind.VALUE, as_json(value)
 
 
 def reply_to(error: BaseException) -> Reply:
-    return Kind.ERROR, encode_error("tool" if isinstance(error, ToolError) else "fault", failure_text(error))
+    code = "arguments" if isinstance(error, ArgumentError) else "tool" if _is_expected(error) else "fault"
+    return Kind.ERROR, encode_error(code, failure_text(error))
+
+
+def _is_expected(error: BaseException) -> bool:
+    """A function that was written for the official SDK or FastMCP raises their errors, which mean the same."""
+    kinds = ((kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__)
+    return isinstance(error, ToolError) or any(
+        library in ("mcp", "fastmcp") and name in ("ToolError", "ResourceError", "PromptError", "MCPError", "McpError")
+        for library, name in kinds
+    )
 
 
 def failure_text(error: BaseException) -> str:
     """Put a failure into words. An unexpected one leaves its traceback in the log."""
-    if isinstance(error, ToolError | Fault):
+    if isinstance(error, Fault) or _is_expected(error):
         return _message_of(error)[:_ERROR_CHARACTERS] or "The tool failed and gave no reason."
     log_traceback(error)
     return summarize(error)[:_ERROR_CHARACTERS]
@@ -90,16 +173,3 @@ def _message_of(error: BaseException) -> str:
         return str(error)
     except Exception:  # A pack's own exception class may have a faulty __str__.
         return ""
-
-
-def as_structured(value: Any, always_wrap: bool) -> dict[str, Any]:
-    """A pack's result as structured content, which has to be an object."""
-    return value if isinstance(value, dict) and not always_wrap else {"result": value}
-
-
-def image_as_json(image: Image) -> dict[str, str]:
-    return {"type": "image", "mimeType": str(image.mime_type), "data": base64.b64encode(image.data).decode()}
-
-
-def image_from_json(block: dict[str, str]) -> Image:
-    return Image(base64.b64decode(block["data"]), block["mimeType"])

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, NoReturn
 
-from plugins_sdk._channel import MANIFEST_NAME, Kind
+from plugins_sdk._channel import DATA_DIR_VARIABLE, MANIFEST_NAME, Kind
 
 
 def run() -> NoReturn:
@@ -29,32 +29,57 @@ def run() -> NoReturn:
 
 
 def _answer(request: dict[str, Any]) -> bytes:
-    from plugins_sdk._context import Context
     from plugins_sdk._pack import Pack
-    from plugins_sdk._results import Fault, as_structured, reply_with
+    from plugins_sdk._results import Fault, as_block, as_json, reply_with
 
-    pack = Pack(sys.modules["__main__"], _package_id())
+    package_id, entry = _from_manifest(request["tool"])
+    pack = Pack(sys.modules["__main__"], package_id, os.environ.get(DATA_DIR_VARIABLE))
     if pack.settings.problems:
         raise Fault("; ".join(problem.message for problem in pack.settings.problems))
     tool = pack.tools.get(request["tool"])
     if tool is None:
         raise Fault(f"There is no tool {request['tool']}. The tools are: {', '.join(pack.tools)}.")
-    value = tool.call(request.get("arguments") or {}, Context(pack.settings.values))
-    if inspect.iscoroutine(value):
-        import asyncio
-
-        value = asyncio.run(value)
-    kind, payload = reply_with(tool.finish(value))
+    kind, payload = reply_with(tool.finish(_call(pack, tool, request.get("arguments") or {})))
     plain: Any = payload.decode() if kind is Kind.TEXT else json.loads(payload)
-    plain = plain["content"][0] if kind is Kind.CONTENT else plain
-    return reply_with(as_structured(plain, tool.describe().get("wrapsResult", False)))[1]
+    result: dict[str, Any] = plain if kind is Kind.CONTENT else {"content": [as_block(plain)], "value": plain}
+    if "value" in result:
+        value = result.pop("value")
+        is_object = isinstance(value, dict) and not tool.describe().get("wrapsResult")
+        result["structuredContent"] = value if is_object else {"result": value}
+    if entry.get("returns") == "content":
+        return as_json(result)
+    if kind is Kind.CONTENT and result["content"][1:]:
+        raise Fault(f'{tool.name} returned several blocks; give it "returns": "content" in the manifest')
+    return as_json(result.get("structuredContent") or (result["content"][0] if kind is Kind.CONTENT else {}))
 
 
-def _package_id() -> str:
+def _call(pack: Any, tool: Any, arguments: dict[str, Any]) -> Any:
+    """Inside the pack's lifespan."""
+    from contextlib import ExitStack
+
+    async def call_async() -> Any:
+        async with pack.lifespan() as pack.state:
+            value = tool.call(arguments, pack.context())
+            return await value if inspect.iscoroutine(value) else value
+
+    with ExitStack() as stack:
+        if pack.has_lifespan and not pack.has_async_lifespan:
+            pack.state = stack.enter_context(pack.lifespan())
+        value = call_async() if pack.has_async_lifespan else tool.call(arguments, pack.context())
+        if inspect.iscoroutine(value):
+            import asyncio
+
+            value = asyncio.run(value)
+        return value
+
+
+def _from_manifest(tool_name: str) -> tuple[str, dict[str, Any]]:
+    """The package's id, and the tool's entry."""
     from pathlib import Path
 
     script = Path(sys.argv[0]).resolve()
     for folder in script.parents:
         if (folder / MANIFEST_NAME).is_file():
-            return str(json.loads((folder / MANIFEST_NAME).read_bytes())["id"])
-    return script.stem
+            manifest = json.loads((folder / MANIFEST_NAME).read_bytes())
+            return manifest["id"], next((tool for tool in manifest.get("tools", ()) if tool["name"] == tool_name), {})
+    return script.stem, {}

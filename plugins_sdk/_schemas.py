@@ -1,4 +1,4 @@
-"""Walks JSON Schemas, and rewrites pydantic's into the form that strict clients accept."""
+"""Walks JSON Schemas. The host uses this module too."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,8 +8,9 @@ JsonSchema = dict[str, Any]
 _HOLD_SCHEMAS = frozenset(
     {"items", "prefixItems", "additionalProperties", "propertyNames", "contains", "not"}
     | {"anyOf", "oneOf", "allOf", "if", "then", "else"}
+    | {"additionalItems", "unevaluatedItems", "unevaluatedProperties", "contentSchema"}
 )
-_HOLD_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "$defs", "definitions"})
+_HOLD_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
 
 
 def map_children(schema: JsonSchema, change: Callable[[JsonSchema], JsonSchema]) -> JsonSchema:
@@ -39,27 +40,3 @@ def walk(schema: JsonSchema) -> Iterator[JsonSchema]:
     for node in pending:
         map_children(node, visit_later)
         yield node
-
-
-def for_strict_clients(schema: JsonSchema) -> JsonSchema:
-    """Inline every `$ref`, drop generated titles, and give each object `properties` and each array `items`."""
-    definitions = schema.get("$defs", {})
-
-    def rewrite(node: JsonSchema, inside: tuple[str, ...]) -> JsonSchema:
-        node = {key: value for key, value in node.items() if key not in ("$defs", "title", "discriminator")}
-        name = node.get("$ref", "").removeprefix("#/$defs/")
-        if name in definitions:
-            del node["$ref"]
-            if name in inside:
-                # A recursive type cannot be inlined. The worker still checks its deeper levels.
-                outline = {"type": definitions[name]["type"]} if "type" in definitions[name] else {}
-                return rewrite(outline | node, inside)
-            return rewrite(definitions[name] | node, (*inside, name))
-        node = map_children(node, lambda child: rewrite(child, inside))
-        if node.get("type") == "object":
-            node.setdefault("properties", {})
-        if node.get("type") == "array":
-            node.setdefault("items", {})
-        return node
-
-    return rewrite(schema, ())

@@ -2,7 +2,6 @@
 
 import json
 import os
-import typing
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,9 +9,6 @@ from typing import Any, NamedTuple
 from pydantic_core import to_jsonable_python
 
 from plugins_sdk._results import Fault
-
-# Where a type alias, a NewType and a TypeVar keep the type that they stand for.
-_ALIASED = ("__value__", "__supertype__", "__bound__")
 
 
 class SettingProblem(NamedTuple):
@@ -104,27 +100,7 @@ def _decode(annotation: Any, text: str) -> Any:
 
 
 def _holds_a_secret(annotation: Any) -> bool:
-    """Whether one of pydantic's secret types is anywhere inside the type."""
-    from pydantic import Secret, SecretBytes, SecretStr
+    """A type that cannot be told in full counts as one that does."""
+    from plugins_sdk._annotations import Unresolved, has_secret_type, types_inside
 
-    def is_secret(kind: Any) -> bool:
-        origin = typing.get_origin(kind) or kind
-        return isinstance(origin, type) and issubclass(origin, SecretStr | SecretBytes | Secret)
-
-    parts, seen = [annotation], set()
-    for part in parts:
-        if is_secret(part):
-            return True
-        if id(part) in seen:
-            continue
-        seen.add(id(part))
-        origin = typing.get_origin(part) or part
-        parts += [*typing.get_args(part), *filter(None, (getattr(origin, name, None) for name in _ALIASED))]
-        if hasattr(origin, "model_fields"):
-            parts += [info.annotation for info in origin.model_fields.values()]
-        elif isinstance(origin, type):  # A dataclass, a TypedDict or a NamedTuple.
-            try:
-                parts += typing.get_type_hints(origin).values()
-            except NameError:
-                return True  # What it holds cannot be told.
-    return False
+    return has_secret_type(annotation) or Unresolved in types_inside(annotation)

@@ -5,18 +5,17 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 from anyio.from_thread import start_blocking_portal
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters, types
 
 from plugins_sdk._channel import MANIFEST_NAME
-from plugins_sdk._results import image_from_json
-from plugins_sdk._values import ToolError
+from plugins_sdk._values import Message, ToolError, ToolResult, block_from_mcp
 
 __all__ = ["ScratchHost"]
 
@@ -33,6 +32,10 @@ class ScratchHost:
         self._portal = self._resources.enter_context(start_blocking_portal())
         self.progress: list[tuple[float, float | None, str | None]] = []
         """The latest call's reports, as (done, total, message)."""
+        self.answers: list[Any] = []
+        """What the user answers to the next questions: True or a form's values to accept, False or None to decline."""
+        self.questions: list[str] = []
+        """The messages of the questions so far."""
 
     def __enter__(self) -> Self:
         return self
@@ -69,23 +72,65 @@ class ScratchHost:
 
     def tools(self) -> dict[str, dict[str, Any]]:
         """The tools as a client is told of them, by prefixed name."""
-        listed = self._portal.call(self._client.list_tools)
-        return {tool.name: tool.model_dump(by_alias=True, exclude_none=True) for tool in listed.tools}
+        return {entry["name"]: entry for entry in self._request(self._client.list_tools)["tools"]}
+
+    def resources(self) -> dict[str, dict[str, Any]]:
+        """The resources and templates as a client is told of them, by URI."""
+        fixed, templates = (
+            self._request(self._client.list_resources),
+            self._request(self._client.list_resource_templates),
+        )
+        entries = [*fixed["resources"], *templates["resourceTemplates"]]
+        return {entry.get("uri") or entry["uriTemplate"]: entry for entry in entries}
+
+    def prompts(self) -> dict[str, dict[str, Any]]:
+        """The prompts as a client is told of them, by prefixed name."""
+        return {entry["name"]: entry for entry in self._request(self._client.list_prompts)["prompts"]}
+
+    def instructions(self) -> str:
+        """What a client that connected now would be told."""
+        with self._portal.wrap_async_context_manager(self._new_client()) as client:
+            return client.instructions or ""
 
     def call(self, tool: str, /, **arguments: Any) -> Any:
-        """Return the tool's JSON value or its `Image`. Any failure raises `ToolError` with the client's text."""
+        """Return what the tool returned: a JSON value, a block, a list of texts and blocks, or a `ToolResult`.
+
+        Any failure raises `ToolError` with the client's text.
+        """
         self.progress = []
-        answer = self._portal.call(
-            partial(self._client.call_tool, tool, arguments, progress_callback=self._on_progress)
+        answer = self._request(self._client.call_tool, tool, arguments, progress_callback=self._on_progress)
+        parts, structured = list(map(block_from_mcp, answer["content"])), answer.get("structuredContent")
+        if answer.get("isError"):
+            raise ToolError("\n".join(part for part in parts if isinstance(part, str)))
+        first = parts[0] if parts else None
+        if isinstance(first, str) and structured != {"result": first} and (structured is not None or not parts[1:]):
+            with suppress(ValueError):
+                first = json.loads(first)
+        if structured is not None and parts[1:]:
+            is_spelled_out = structured in (first, {"result": first})
+            return ToolResult(first, parts[1:]) if is_spelled_out else ToolResult(structured, parts)
+        return parts if parts[1:] else first
+
+    def read(self, uri: str) -> Any:
+        """Return a resource's text or bytes, or a list of those if it has several parts."""
+        contents = self._request(self._client.read_resource, uri)["contents"]
+        parts = [block_from_mcp({"type": "resource", "resource": part}).data for part in contents]
+        return parts[0] if len(parts) == 1 else parts
+
+    def prompt(self, name: str, /, **arguments: str) -> list[Message]:
+        messages = self._request(self._client.get_prompt, name, arguments)["messages"]
+        return [Message(block_from_mcp(message["content"]), message["role"]) for message in messages]
+
+    def complete(self, prompt_or_template: str, argument: str, typed: str = "") -> list[str]:
+        """The suggestions for an argument of a prompt, or for a variable of a resource's template."""
+        is_template = ":" in prompt_or_template
+        reference = (
+            types.ResourceTemplateReference(uri=prompt_or_template)
+            if is_template
+            else types.PromptReference(name=prompt_or_template)
         )
-        block = answer.content[0].model_dump(by_alias=True)
-        if answer.is_error:
-            raise ToolError(block["text"])
-        if block["type"] == "image":
-            return image_from_json(block)
-        if answer.structured_content == {"result": block["text"]}:
-            return block["text"]
-        return json.loads(block["text"])
+        answer = self._request(self._client.complete, reference, {"name": argument, "value": typed})
+        return list(answer["completion"]["values"])
 
     def log(self) -> str:
         """The calls so far, and what the packages wrote to stderr."""
@@ -93,8 +138,27 @@ class ScratchHost:
 
     @cached_property
     def _client(self) -> Client:
+        return self._resources.enter_context(self._portal.wrap_async_context_manager(self._new_client()))
+
+    def _new_client(self) -> Client:
         server = StdioServerParameters(command=sys.executable, args=[*_RUNIC, "serve"], env=self._environment)
-        return self._resources.enter_context(self._portal.wrap_async_context_manager(Client(server, cache=None)))
+        return Client(server, cache=None, elicitation_callback=self._on_question)
+
+    def _request(self, method: Callable[..., Awaitable[Any]], *arguments: Any, **options: Any) -> dict[str, Any]:
+        try:
+            result = self._portal.call(partial(method, *arguments, **options))
+        except MCPError as error:
+            raise ToolError(error.message) from None
+        return dict(result.model_dump(by_alias=True, exclude_none=True))
+
+    async def _on_question(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+        self.questions.append(params.message)
+        if not self.answers:
+            return types.ElicitResult(action="cancel")
+        answer = self.answers.pop(0)
+        if answer is None or answer is False:
+            return types.ElicitResult(action="decline")
+        return types.ElicitResult(action="accept", content={} if answer is True else answer)
 
     async def _on_progress(self, progress: float, total: float | None, message: str | None) -> None:
         self.progress.append((progress, total, message))

@@ -18,6 +18,18 @@ class CallError(RunicError):
         super().__init__(message)
         self.outcome: Outcome = outcome
 
+    def reworded(self, message: str) -> "CallError":
+        error = type(self)(message)
+        error.__dict__ = self.__dict__
+        return error
+
+
+class UnknownName(CallError):
+    """No package has the tool, the prompt or the resource."""
+
+    def __init__(self, message: str, outcome: Outcome = "refused") -> None:
+        super().__init__(message, outcome)
+
 
 class Problem(NamedTuple):
     """Something that is wrong with a package or a file. Code looks at `code` and `path`, and never at `message`."""

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from runic_mcp.errors import Problem
+from runic_mcp.errors import CallError, Problem
 from runic_mcp.schemas import Schema
 
 REQUEST_LIMIT_BYTES = 16 * 2**20
 DEFAULT_LIMITS: Mapping[str, float] = {"timeout_seconds": 30, "queue_timeout_seconds": 30, "max_concurrent_calls": 16}
+ANSWER_TIMEOUT_SECONDS = 600
+CALL_TOOL, READ_RESOURCE, GET_PROMPT, COMPLETE = "tools/call", "resources/read", "prompts/get", "completion/complete"
 
 Json = dict[str, Any]
 Stamp = tuple[int, int, int, int] | None
@@ -33,6 +35,26 @@ class Tool:
     timeout_seconds: float | None = None
     wraps: Literal["never", "non-objects", "always"] = "never"
     """Which of its values are sent as the structured content `{"result": value}`."""
+    returns_content: bool = False
+    """Whether its executable prints MCP's content blocks, and not one JSON value."""
+
+
+@dataclass(frozen=True)
+class Resource:
+    name: str
+    uri: str
+    is_template: bool
+    listing: Json
+    """As MCP lists it."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    name: str
+    listing: Json
+
+
+Item = Tool | Resource | Prompt
 
 
 @dataclass(frozen=True)
@@ -50,8 +72,14 @@ class Offer:
     settings: tuple[Setting, ...] = ()
     settings_problems: tuple[Problem, ...] = ()
     guard_hooks: tuple[str, ...] = ()
-    unregistered_tools: tuple[str, ...] = ()
-    """Functions that have `@tool`, but that `runic_tools` does not return."""
+    resources: tuple[Resource, ...] = ()
+    prompts: Mapping[str, Prompt] = field(default_factory=dict)
+    instructions: str = ""
+    left_out: tuple[Problem, ...] = ()
+    """What it has but cannot serve. Each path is a kind, such as `tool`, and a name."""
+
+    def items(self) -> list[Item]:
+        return [*self.tools.values(), *self.resources, *self.prompts.values()]
 
 
 # What a source found.
@@ -102,6 +130,7 @@ class Found:
     """What its manifest declares."""
     timeout_seconds: float | None = None
     system_environment: bool = False
+    has_data_folder: bool = False
     files: Stamps = field(default_factory=dict)
     """A change to one of these makes it another revision of the package."""
     watched_paths: Stamps = field(default_factory=dict)
@@ -223,17 +252,22 @@ class Request(NamedTuple):
     name: str
     """The served name on the way to the host, and the package's own name from there on."""
     arguments: Json
+    """For a completion, the `argument` that is being typed, and the `others`."""
+    uri: str | None = None
+    """The resource to read, or the template to complete. The host then fills in the name and a read's arguments."""
     meta: Json | None = None
 
 
 class Result(NamedTuple):
     content: list[Json]
-    """MCP's content blocks."""
+    """MCP's content blocks. Those of a read are embedded resources, and those of a prompt also have a `role`."""
     structured: Any = None
     meta: Json | None = None
     is_value: bool = False
-    """Whether the content is one block of text that only spells out `value`."""
+    """Whether the first block is a text that only spells out `value`."""
     value: Any = None
+    is_error: bool = False
+    """Whether it is a tool's failure, told in blocks."""
 
     @classmethod
     def of_value(cls, value: Any, tool: Tool | None = None, text: str | None = None) -> "Result":
@@ -250,10 +284,17 @@ class Result(NamedTuple):
             structured = None if wraps == "never" else {"result": value}
         return cls([text_block(text)], structured, None, True, value)
 
-    def as_mcp(self) -> Json:
-        result: Json = {"content": self.content, "isError": False}
-        if self.structured is not None:
-            result["structuredContent"] = self.structured
+    def as_mcp(self, method: str = CALL_TOOL) -> Json:
+        result: Json
+        if method == READ_RESOURCE:
+            result = {"contents": [block["resource"] for block in self.content]}
+        elif method == GET_PROMPT:
+            blocks = map(dict, self.content)
+            result = {**(self.structured or {}), "messages": [{"role": b.pop("role"), "content": b} for b in blocks]}
+        else:
+            result = {"content": self.content, "isError": self.is_error}
+            if self.structured is not None:
+                result["structuredContent"] = self.structured
         if self.meta:
             result["_meta"] = self.meta
         return result
@@ -265,8 +306,18 @@ class Caller:
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         return
 
+    async def ask(self, method: str, params: Json) -> Json:
+        """Make a request such as `elicitation/create` of the client. Raises CallError if nobody can answer."""
+        raise nobody_to_ask(params)
+
     def delayed(self, seconds: float) -> None:
         """The request could not run for this long, through no fault of its own."""
+
+
+def nobody_to_ask(params: Json) -> CallError:
+    return CallError(
+        f"This needs an answer, and the client cannot be asked for one. {params.get('message', '')}".strip()
+    )
 
 
 def text_block(text: str) -> Json:

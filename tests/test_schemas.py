@@ -11,7 +11,7 @@ import jsonschema_rs
 import pytest
 from pydantic import BaseModel, Field
 
-from plugins_sdk._function import ToolFunction
+from plugins_sdk._offers import ToolFunction
 from runic_mcp.schemas import Schema
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
@@ -149,7 +149,7 @@ PETS = {"oneOf": [record(kind={"const": "cat"}, lives=INTEGER), record(kind={"co
         ({"items": ref("a~1b%20c"), "$defs": {"a/b c": TEXT}}, [1], '[0]: 1 is not of type "string"'),
         ({"items": {"$ref": "#a"}, "$defs": {"b": TEXT | {"$anchor": "a"}}}, [1], '[0]: 1 is not of type "string"'),
         ({"items": array({"$ref": "T0"}) | {"$id": "T0"}}, [[[1]]], '[0][0][0]: 1 is not of type "array"'),
-        ({"items": {"$ref": DRAFT_2020}}, [{"type": 1}], '[0]: {"type":1} does not fit its schema'),
+        ({"items": {"$ref": DRAFT_2020}}, [{"type": 1}], "[0]: an object does not fit its schema"),
         ({"anyOf": [SELF, SELF], "type": "string"}, 1, '1 is not of type "string"'),
     ],
 )
@@ -163,7 +163,7 @@ def test_a_large_value_gets_its_first_problem_and_is_not_quoted():
     assert problem(optional, [""] * 10**5 + [1]) == '[100000]: 1 is not of type "string"'
     assert problem(optional, [1] * 50).count("is not of type") == 10
     assert problem(INTEGER, "x" * 2**24) == 'a string of 16,777,216 characters is not of type "integer"'
-    assert problem(INTEGER, {"key": "x" * 2**24}) == '{"key":… is not of type "integer"'
+    assert problem(INTEGER, {"key": "x" * 2**24}) == 'an object is not of type "integer"'
     assert len(problem(record(), {f"{n}" * 999: n for n in range(999)})) < 500
     assert len(problem({"required": [f"p{n}" for n in range(2000)]}, {"a": "x" * 2**24})) < 500
 
@@ -173,14 +173,14 @@ def test_strings_are_decoded_only_where_no_string_fits():
     schema = Schema({"properties": properties | {"short": {"anyOf": [{"maxLength": 1}, array({})]}}})
     pet = {"kind": "cat", "lives": 9}
     given = {"list": "[1]", "pet": json.dumps(pet), "text": "[1]"}
-    assert schema.check(given, ["object", "array"]) == ({"list": [1], "pet": pet, "text": "[1]"}, None)
-    assert schema.check({"count": "3"}, ["any"]) == ({"count": 3}, None)
-    assert schema.check({"list": '["a"]'}, ["array"]) == ({"list": ["a"]}, 'list[0]: "a" is not of type "integer"')
+    assert schema.check(given, True) == ({"list": [1], "pet": pet, "text": "[1]"}, None)
+    assert schema.check({"count": "3"}, True) == ({"count": 3}, None)
+    assert schema.check({"list": '["a"]'}, True) == ({"list": ["a"]}, 'list[0]: "a" is not of type "integer"')
     for refused, decode in [
-        ({"count": "3"}, ["object", "array"]),
-        ({"list": "[1]"}, []),
-        ({"list": "[1"}, ["any"]),
-        ({"short": "[1]"}, ["any"]),
+        ({"count": "three"}, True),
+        ({"list": "[1]"}, False),
+        ({"list": "[1"}, True),
+        ({"short": "[1]"}, True),
     ]:
         value, explanation = schema.check(refused, decode)
         assert value is refused
@@ -283,7 +283,7 @@ def test_a_schema_that_would_be_slow_to_compile_is_a_defect(definition, advice):
     schema = Schema(definition)
     assert "over 500 ms to compile" in schema.defect()
     assert advice in schema.defect()
-    assert schema.check({}, ["any"]) == ({}, schema.defect())
+    assert schema.check({}, True) == ({}, schema.defect())
 
 
 def test_a_large_but_plain_schema_is_no_defect():
@@ -306,7 +306,7 @@ def test_a_large_but_plain_schema_is_no_defect():
     ],
 )
 def test_a_check_in_a_process_of_its_own(value, answer):
-    request = json.dumps({"schema": record(list=array(TEXT)), "value": value, "decode": ["array"]}, ensure_ascii=False)
+    request = json.dumps({"schema": record(list=array(TEXT)), "value": value, "repair": True}, ensure_ascii=False)
     command = [sys.executable, "-P", "-m", "runic_mcp.schemas"]
     done = subprocess.run(command, input=request.encode(), capture_output=True, check=True, env={})
     assert (json.loads(done.stdout), done.stderr) == (answer, b"")
@@ -363,7 +363,7 @@ def test_check_agrees_with_the_library_and_explains_every_refusal(draft):
             assert same is value
             assert (explanation is None) == library.is_valid(value), (definition, value)
             assert explanation is None or 0 < len(explanation) < 7000
-            decoded, explanation = schema.check(value, ["any"])
+            decoded, explanation = schema.check(value, True)
             assert (explanation is None) == library.is_valid(decoded), (definition, value)
             refusals += explanation is not None
     assert refusals > 500

@@ -9,8 +9,11 @@ import asyncio
 import signal
 import threading
 import time
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from types import FrameType
+from typing import Any
 
 from plugins_sdk._results import Fault, reply_to
 from plugins_sdk._worker.inbox import Inbox, Reader
@@ -119,3 +122,23 @@ class EventLoop:
         if job and job.context.cancelled and asyncio.current_task(self._loop):
             job.was_interrupted = True
             raise asyncio.CancelledError
+
+
+async def enter_in_own_task(manager: AbstractAsyncContextManager[Any]) -> tuple[Any, Callable[[], Awaitable[None]]]:
+    """Its value, and a function that leaves it. A task group inside it must be left by the task that entered it."""
+    entered, may_leave = asyncio.get_running_loop().create_future(), asyncio.Event()
+
+    async def hold() -> None:
+        async with manager as value:
+            entered.set_result(value)
+            await may_leave.wait()
+
+    async def leave() -> None:
+        may_leave.set()
+        await task
+
+    task = asyncio.create_task(hold())
+    await asyncio.wait([entered, task], return_when=asyncio.FIRST_COMPLETED)
+    if not entered.done():
+        await task
+    return entered.result(), leave

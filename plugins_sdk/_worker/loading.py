@@ -1,8 +1,9 @@
 """Imports the pack, and says where a failure or a hang lies in its code."""
 
+import functools
 import importlib.util
+import logging
 import os
-import pkgutil
 import sys
 import threading
 import traceback
@@ -19,13 +20,25 @@ def load_pack(request: dict[str, Any]) -> Pack:
     for source in request["sources"]:
         _drop_outdated_bytecode(source)
     target = request["target"]
-    return Pack(_import_file(target) if os.path.isabs(target) else pkgutil.resolve_name(target), request["id"])
+    # Without a handler on the root logger, so that the pack's own `basicConfig` still has its effect.
+    logging.root.setLevel(logging.INFO)
+    if logging.lastResort:
+        logging.lastResort.setLevel(logging.INFO)
+    plugin = _import_file(target) if os.path.isabs(target) else _import_entry_point(target)
+    return Pack(plugin, request["id"], request["dataDir"])
+
+
+def _import_entry_point(target: str) -> object:
+    module, _, attribute = target.partition(":")
+    return functools.reduce(getattr, filter(None, attribute.split(".")), importlib.import_module(module))
 
 
 def explain_failure(error: BaseException) -> str:
     if isinstance(error, Fault):
         return str(error)
     log_traceback(error)
+    while isinstance(error, BaseExceptionGroup):  # From a task group, whose own message says nothing.
+        error = error.exceptions[0]
     if isinstance(error, SyntaxError) and error.filename:
         return f"{summarize(error)} ({error.filename}, line {error.lineno})"
     advice = _MISSING_LIBRARY if isinstance(error, ModuleNotFoundError) else ""

@@ -9,20 +9,39 @@ import gc
 import os
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from plugins_sdk._channel import GUARD_HOOKS, Frame, FrameDecoder, Kind, decode_request, encode_error
+from plugins_sdk._context import change_listeners
 from plugins_sdk._pack import Pack
-from plugins_sdk._results import Fault, Reply, reply_to, reply_with
+from plugins_sdk._results import Fault, Reply, as_json, reply_to
 from plugins_sdk._worker.inbox import Inbox
-from plugins_sdk._worker.jobs import NOT_STARTED, DescribeJob, GuardJob, Job, Sender, ToolJob
+from plugins_sdk._worker.jobs import (
+    NOT_STARTED,
+    CompletionJob,
+    GuardJob,
+    Job,
+    OwnJob,
+    PromptJob,
+    ResourceJob,
+    Sender,
+    ToolJob,
+)
 from plugins_sdk._worker.loading import explain_failure, load_pack, main_thread_place
 from plugins_sdk._worker.threads import Threads, busy_threads, start_thread
 
 if TYPE_CHECKING:
     from plugins_sdk._worker.event_loop import EventLoop
 
-_JOBS: dict[str, type[Job]] = {"tools/call": ToolJob, "describe": DescribeJob, **dict.fromkeys(GUARD_HOOKS, GuardJob)}
+_JOBS: dict[str, type[Job]] = {
+    "tools/call": ToolJob,
+    "resources/read": ResourceJob,
+    "prompts/get": PromptJob,
+    "completion/complete": CompletionJob,
+    **dict.fromkeys(GUARD_HOOKS, GuardJob),
+}
+_NO_REQUEST = 0
 
 
 def serve(reading: int, writing: int) -> None:
@@ -56,7 +75,7 @@ def _load(frame: Frame, sender: Sender) -> Pack | None:
         return None
     finally:
         timer.cancel()
-    sender.send(Kind.VALUE, frame.request_id, b"null")
+    sender.send(Kind.VALUE, frame.request_id, as_json({"hasLifespan": pack.has_lifespan}))
     return None if sender.is_forked() else pack
 
 
@@ -67,6 +86,8 @@ class _Worker:
         self._jobs: dict[int, Job] = {}
         self._inbox = Inbox(reading, self._receive, lambda: start_thread(self._stop))
         self._threads = Threads(self._inbox, is_alone=lambda: len(self._jobs) == 1)
+        self._close_lifespan: Callable[[], Any] | None = None
+        change_listeners.append(lambda uri: sender.send(Kind.NOTICE, _NO_REQUEST, as_json({"changed": uri})))
         self._loop: EventLoop | None = None
         if pack.has_async_code:
             from plugins_sdk._worker import event_loop
@@ -82,22 +103,49 @@ class _Worker:
             self._threads.run_first()
 
     def _receive(self, frame: Frame) -> None:
-        if frame.kind is Kind.CANCEL:
+        if frame.kind is Kind.REQUEST:
+            self._start(frame.request_id, decode_request(frame))
+        elif frame.kind is Kind.CANCEL:
             self._cancel(frame.request_id)
         else:
-            self._start(frame.request_id, decode_request(frame))
+            self._sender.take_answer(frame)
 
     def _stop(self) -> None:
-        while self._jobs:  # Cancelled calls may tidy up. The host kills a worker that takes too long.
-            time.sleep(0.01)
+        """The host kills a worker that takes too long over this."""
+        self._wait_for_jobs()  # Cancelled calls may tidy up.
+        if self._close_lifespan:
+            closing = {"method": "close", "step": self._close_lifespan, "is_async": self._pack.has_async_lifespan}
+            self._start(_NO_REQUEST, closing)
+            self._wait_for_jobs()
         (self._loop or self._threads).stop()
 
+    def _wait_for_jobs(self) -> None:
+        while self._jobs:
+            time.sleep(0.005)
+
+    def _open_lifespan(self) -> Any:
+        lifespan = self._pack.lifespan()
+        if self._loop and self._pack.has_async_lifespan:
+            return self._open_async_lifespan(lifespan)
+        self._pack.state = lifespan.__enter__()
+        self._close_lifespan = lambda: lifespan.__exit__(None, None, None)
+        return None
+
+    async def _open_async_lifespan(self, lifespan: Any) -> None:
+        from plugins_sdk._worker.event_loop import enter_in_own_task
+
+        self._pack.state, self._close_lifespan = await enter_in_own_task(lifespan)
+
     def _start(self, request_id: int, request: dict[str, Any]) -> None:
-        if request["method"] == "threads":
-            kind, payload = reply_with(list(busy_threads()))
-            self._sender.send(kind, request_id, payload)
+        method = request["method"]
+        if method == "threads":
+            self._sender.send(Kind.VALUE, request_id, as_json(list(busy_threads())))
             return
-        job = self._jobs[request_id] = _JOBS[request["method"]](request_id, self._pack, self._sender, self._answer)
+        if method == "describe":
+            request["step"] = self._pack.describe
+        elif method == "open":
+            request |= {"step": self._open_lifespan, "is_async": self._pack.has_async_lifespan}
+        job = self._jobs[request_id] = _JOBS.get(method, OwnJob)(request_id, self._pack, self._sender, self._answer)
         job.threads_busy_before = busy_threads()
         try:
             job.prepare(request)

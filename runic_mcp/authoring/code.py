@@ -12,10 +12,10 @@ from runic_mcp.host import Host
 from runic_mcp.model import Found
 from runic_mcp.names import is_valid_id
 from runic_mcp.sources.folders import REGISTERED, with_module
-from runic_mcp.sources.manifest import description_problems, manifest_problems, problems_in, read_manifest
+from runic_mcp.sources.manifest import manifest_problems, problems_in, read_manifest
 from runic_mcp.store.files import write_atomically
 
-_NOT_IN_MANIFESTS = ("wraps", "default")
+_NOT_IN_MANIFESTS = ("wraps", "default", "warning")
 
 
 async def describe_as_set_up(host: Host, found: Found) -> dict[str, Any]:
@@ -75,10 +75,12 @@ async def write_manifest(host: Host, folder: Path) -> list[str]:
         description = await describe_as_set_up(host, module_package(folder, manifest, module))
     except CallError as error:
         raise RunicError(f"{module}: {error}") from None
-    if problems := description_problems(description):
-        raise RunicError(f"{module}: {joined(problems)}")
+    if invalid := [message for code, message, _ in description["leftOut"] if code == "invalid"]:
+        raise RunicError(f"{module}: {'; '.join(invalid)}")
     if not description["tools"]:
         raise RunicError(f"{module} gives no tool: {settings_problems_of(description) or 'a manifest needs one'}")
+    if problems := manifest_problems(with_code(manifest, description), folder):
+        raise RunicError(f"{module} has what a manifest cannot hold: {joined(problems)}")
     path = folder / MANIFEST_NAME
     text = json.dumps(with_code(manifest, description), indent=2, ensure_ascii=False) + "\n"
     write_atomically(path, text.encode(), stat.S_IMODE(path.stat().st_mode))

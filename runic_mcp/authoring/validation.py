@@ -11,6 +11,7 @@ from runic_mcp.authoring.code import describe_as_set_up, lagging_entries, module
 from runic_mcp.authoring.portability import mistyped_keys, portability_findings
 from runic_mcp.backends import backend_of
 from runic_mcp.catalog.registry import candidate
+from runic_mcp.catalog.resources import parse_template
 from runic_mcp.errors import CallError, Finding, RunicError
 from runic_mcp.host import Host
 from runic_mcp.manage.building import build_environment
@@ -18,7 +19,7 @@ from runic_mcp.manage.switches import existing_folder, resolve_folder
 from runic_mcp.model import Choices, Found
 from runic_mcp.names import is_valid_id
 from runic_mcp.sources.folders import REGISTERED, Executable
-from runic_mcp.sources.manifest import description_problems, manifest_problems, problems_in, read_manifest
+from runic_mcp.sources.manifest import manifest_problems, offer_of_description, problems_in, read_manifest
 
 
 async def validate(host: Host, target: str) -> list[Finding]:
@@ -59,16 +60,22 @@ async def _check_code(host: Host, package: Found, subject: str) -> tuple[dict[st
         description = await describe_as_set_up(host, package)
     except CallError as error:
         return None, [Finding("error", subject, str(error))]
-    findings = [Finding("error", subject, problem.message) for problem in description_problems(description)]
+    offer = offer_of_description(description)
+    findings = [Finding("error" if p.code == "invalid" else "warning", subject, p.message) for p in offer.left_out]
+    findings += [
+        Finding("warning", subject, f"tool {t['name']}: {t['warning']}") for t in description["tools"] if "warning" in t
+    ]
+    findings += [
+        Finding("error", subject, f"resource {resource.name}: {resource.uri} is not a URI template that can be matched")
+        for resource in offer.resources
+        if resource.is_template and not parse_template(resource.uri)
+    ]
     findings += [
         Finding("warning", subject, f"tool {tool['name']} has no docstring, which is what tells a model when to use it")
         for tool in description["tools"]
         if tool["description"] == tool["name"].replace("_", " ")
     ]
-    findings += [
-        Finding("warning", subject, f"runic_tools does not return {name}") for name in description["unregisteredTools"]
-    ]
-    if not description["tools"] and not description["guardHooks"]:
+    if not offer.items() and not offer.guard_hooks and not offer.left_out:
         reason = settings_problems_of(description) or "return them from runic_tools"
         findings.append(Finding("warning", subject, f"it gives no tools: {reason}"))
     return description, findings

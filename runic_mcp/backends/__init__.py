@@ -1,5 +1,6 @@
 """Runs packages. Each kind has one module here that fits `Backend`, and no other part of the host knows the kind."""
 
+import asyncio
 import importlib
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -19,6 +20,8 @@ class Runtime(Protocol):
     """What the host lends to one session."""
 
     home: Home
+    will_serve: bool
+    """False if the session is opened only to be described or tried out."""
     package: Package
     """Always of the revision that the session was opened for, with the user's present limits."""
 
@@ -28,8 +31,11 @@ class Runtime(Protocol):
     def deadline(self, seconds: float) -> AbstractContextManager[object]:
         """Raises TimeoutError if the block takes longer."""
 
-    def start_task(self, work: Coroutine[Any, Any, None]) -> None:
+    def start_task(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Run something in the background. If it raises, that is logged."""
+
+    def changed(self, uri: str | None) -> None:
+        """The resource with this URI has changed or, with None, what the package offers."""
 
     def retire(self) -> None:
         """Ask for a fresh session for new requests. This one is closed once its own have ended."""

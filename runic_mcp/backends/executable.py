@@ -9,16 +9,58 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from plugins_sdk._channel import DATA_DIR_VARIABLE
 from runic_mcp.backends import Runtime, cause_of_exit, too_large
-from runic_mcp.errors import CallError, Problem, joined
+from runic_mcp.errors import CallError, Problem, RunicError, joined
 from runic_mcp.model import Caller, Package, Request, Result
 from runic_mcp.process.environment import package_environment
 from runic_mcp.process.spawn import Command, Exit
 from runic_mcp.schemas.parsing import read_json
 from runic_mcp.sources.folders import Executable
+from runic_mcp.store.files import make_folder
+from runic_mcp.store.formats import FileFormat
 
 _LAUNCH_FAILURE_STATUSES = (126, 127)
 _BINARY_MAGICS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+
+_TEXT = {"rule": "a string", "type": "string"}
+_BASE64 = {"rule": "Base64 text", "type": "string", "pattern": "^[A-Za-z0-9+/]*={0,2}$"}
+_FILE = {
+    "rule": "an object with a uri, and a text or a blob",
+    "type": "object",
+    "properties": {"uri": _TEXT, "mimeType": _TEXT, "text": _TEXT, "blob": _BASE64},
+    "anyOf": [{"required": ["uri", "text"]}, {"required": ["uri", "blob"]}],
+}
+_BLOCK_FIELDS: dict[str, Any] = {
+    "text": {"text": _TEXT},
+    **dict.fromkeys(("image", "audio"), {"data": _BASE64, "mimeType": _TEXT}),  # noqa: RUF024
+    "resource": {"resource": _FILE},
+    "resource_link": {"uri": _TEXT, "name": _TEXT},
+}
+_BLOCK = {
+    "rule": "an object with a type",
+    "type": "object",
+    "required": ["type"],
+    "properties": {"type": {"rule": f"one of {', '.join(_BLOCK_FIELDS)}", "enum": list(_BLOCK_FIELDS)}},
+    "allOf": [
+        {
+            "if": {"required": ["type"], "properties": {"type": {"const": kind}}},
+            "then": {"required": list(fields), "properties": fields},
+        }
+        for kind, fields in _BLOCK_FIELDS.items()
+    ],
+}
+_CONTENT = FileFormat(
+    {
+        "rule": "an object with content",
+        "type": "object",
+        "required": ["content"],
+        "properties": {
+            "content": {"rule": "an array of blocks", "type": "array", "items": _BLOCK},
+            "structuredContent": {"rule": "an object", "type": "object"},
+        },
+    }
+)
 
 
 def check(package: Package) -> list[Problem]:
@@ -38,13 +80,15 @@ class _Session:
         package = self._runtime.package
         try:
             exit, output = await self._run(package, to_json({"tool": request.name, "arguments": request.arguments}))
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RunicError) as error:
             raise _failure(package, f"cannot start: {joined(check(package)) or error}") from None
         if len(output) > package.limits["max_output_bytes"]:
             raise too_large(package)
         if exit.status != 0:
             raise _exit_failure(package, exit, output)
         value = _one_value(package, output)
+        if package.offer.tools[request.name].returns_content:
+            return _as_content(package, value)
         return Result.of_value(value, text=to_json(value).decode())
 
     async def _run(self, package: Package, request: bytes) -> tuple[Exit, bytes]:
@@ -56,7 +100,11 @@ class _Session:
                 child.kill()
 
         executable = _executable(package)
-        command = Command([executable.path], executable.folder, package_environment(package))
+        environment = package_environment(package)
+        if package.found.has_data_folder:
+            make_folder(data_folder := self._runtime.home.data_folder(package.id, package.origin))
+            environment[DATA_DIR_VARIABLE] = str(data_folder)
+        command = Command([executable.path], executable.folder, environment)
         child = await self._runtime.spawn(command, collect)
         child.input.write(request + b"\n")
         child.input.close_when_written()
@@ -96,6 +144,12 @@ def _one_value(package: Package, output: bytes) -> Any:
         raise _failure(package, f"printed {what} (line {error.lineno}, column {error.colno}). {rule}") from None
     except ValueError as error:
         raise _failure(package, f"printed a value that is not usable JSON: {error}.") from None
+
+
+def _as_content(package: Package, printed: Any) -> Result:
+    if problems := _CONTENT.problems(printed):
+        raise _failure(package, f"printed content that breaks its rules: {joined(problems[:5])}")
+    return Result(printed["content"], printed.get("structuredContent"))
 
 
 def _starts_with_a_value(text: str) -> bool:

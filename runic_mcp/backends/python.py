@@ -12,11 +12,13 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_json
+
 from plugins_sdk import _channel
 from plugins_sdk._channel import ChannelError, Frame, FrameDecoder, Kind, encode_frame, encode_request
 from runic_mcp.backends import NotStarted, Runtime, cause_of_exit, limit_advice, too_large
 from runic_mcp.errors import CallError, Problem
-from runic_mcp.model import Caller, Json, Package, Request, Result
+from runic_mcp.model import CALL_TOOL, Caller, Json, Package, Request, Result
 from runic_mcp.process.environment import package_environment
 from runic_mcp.process.spawn import STOP_GRACE_SECONDS, Child, Command, Exit
 from runic_mcp.process.system import Moment
@@ -28,6 +30,7 @@ _BOOT = os.path.join(os.path.dirname(_channel.__file__), "_worker", "boot.py")
 # The worker reports its own time-out, with the line that hangs. This covers code that keeps it from doing so.
 _LOAD_MARGIN_SECONDS = 5.0
 _LEFTOVER_POLL_SECONDS = 0.05
+_LIFESPAN_GRACE_SECONDS = 3.0
 _NOBODY = Caller()
 
 
@@ -60,6 +63,8 @@ class _Worker:
         self._request_ids = itertools.count(1)
         self._pending: dict[int, tuple[asyncio.Future[Frame], Caller]] = {}
         self._cancelling: set[asyncio.Future[None]] = set()
+        self._questions: dict[int, set[asyncio.Task[None]]] = {}
+        self._grace_seconds = STOP_GRACE_SECONDS
         self._is_loaded = self._has_hung_up = False
         self._cause_of_end: str | None = None
 
@@ -83,15 +88,21 @@ class _Worker:
         package = self._runtime.package
         limit = package.limits["load_timeout_seconds"]
         sources = [path for path in package.found.files if path.endswith(".py")]
-        await self._ask_while_loading("load", id=package.id, target=code.target, limit=limit, sources=sources)
+        data_folder = str(self._runtime.home.data_folder(package.id, package.origin))
+        details = {"id": package.id, "target": code.target, "limit": limit, "sources": sources, "dataDir": data_folder}
+        loaded = await self._ask_while_loading("load", **details)
+        if self._runtime.will_serve and parse_encoded(loaded.payload)["hasLifespan"]:
+            await self._ask_while_loading("open")
+            self._grace_seconds = _LIFESPAN_GRACE_SECONDS
         self._is_loaded = True
 
     async def stop(self) -> None:
+        grace = STOP_GRACE_SECONDS if self._pending else self._grace_seconds
         if self._is_loaded:
-            self._child.stop(terminate=False)
+            self._child.stop(terminate=False, grace_seconds=grace)
         else:
             self._child.kill()
-        await asyncio.wait([self._child.exited], timeout=STOP_GRACE_SECONDS + 1)
+        await asyncio.wait([self._child.exited], timeout=grace + 1)
 
     async def describe(self) -> Json:
         frame = await self._ask_while_loading("describe")
@@ -108,16 +119,20 @@ class _Worker:
             await asyncio.wait(self._cancelling)
             raise NotStarted
         package = self._runtime.package
+        method, name, arguments, uri, _ = request
         limit = package.limits["max_output_bytes"]
-        message = {"method": request.method, "name": request.name, "arguments": request.arguments, "limit": limit}
-        frame = await self._exchange(message, caller)
+        frame = await self._exchange(
+            {"method": method, "name": name, "arguments": arguments, "uri": uri, "limit": limit}, caller
+        )
+        tool = package.offer.tools.get(name) if method == CALL_TOOL else None
         try:
             if frame.kind is Kind.CONTENT:
-                return Result(**parse_encoded(frame.payload))
+                reply = parse_encoded(frame.payload)
+                result = Result.of_value(reply["value"], tool, "") if "value" in reply else Result([])
+                return result._replace(content=reply["content"])
             if frame.kind is not Kind.ERROR:
                 text = frame.payload.decode()
-                value = text if frame.kind is Kind.TEXT else parse_encoded(frame.payload)
-                return Result.of_value(value, package.offer.tools.get(request.name), text)
+                return Result.of_value(text if frame.kind is Kind.TEXT else parse_encoded(frame.payload), tool, text)
         except ValueError as error:
             raise CallError(f"Package {package.id} failed: the result is not usable JSON: {error}") from None
         match parse_encoded(frame.payload):
@@ -126,8 +141,8 @@ class _Worker:
                 raise NotStarted
             case {"code": "too-large"}:
                 raise too_large(package)
-            case {"code": "tool", "message": text}:
-                raise CallError(text, "error")
+            case {"code": "tool" | "arguments" as code, "message": text}:
+                raise CallError(text, "error" if code == "tool" else "refused")
             case failure:
                 raise CallError(f"Package {package.id} failed: {failure['message']}")
 
@@ -158,6 +173,9 @@ class _Worker:
                 self._cancelling.add(has_ended := self._loop.create_future())
                 self._runtime.start_task(self._follow_cancelled(self._expect(request_id, _NOBODY), began, has_ended))
             raise
+        finally:
+            for question in self._questions.pop(request_id, ()):
+                question.cancel()
 
     def _post(self, message: Json) -> int:
         if self._has_hung_up:
@@ -216,13 +234,15 @@ class _Worker:
         try:
             for frame in self._decoder.feed(data):
                 self._deliver(frame)
-        except (ChannelError, ValueError, TypeError):
+        except (ChannelError, ValueError, TypeError, AttributeError):
             self._cause_of_end = "wrote stray bytes to its channel to the host"
             self._hang_up()
             self._child.kill()
 
     def _deliver(self, frame: Frame) -> None:
-        if frame.kind is not Kind.NOTICE:
+        if frame.kind is Kind.REQUEST:
+            self._take_question(frame.request_id, **parse_encoded(frame.payload))
+        elif frame.kind is not Kind.NOTICE:
             reply, _ = self._pending.pop(frame.request_id, (None, None))
             if reply and not reply.done():
                 reply.set_result(frame)
@@ -232,6 +252,30 @@ class _Worker:
                     pending[1].progress(done, total, message)
                 case {"delayed": seconds}:
                     pending[1].delayed(seconds)
+        elif frame.request_id == 0:
+            self._runtime.changed(parse_encoded(frame.payload).get("changed"))
+
+    def _take_question(self, question_id: int, during: int, question: Json) -> None:
+        """It is always answered, so that no thread of the worker waits for ever."""
+        reply = Kind.ERROR, _channel.encode_error("tool", "The call has ended, so the user was not asked.")
+
+        async def ask(caller: Caller) -> None:
+            nonlocal reply
+            try:
+                reply = Kind.VALUE, to_json(await caller.ask("elicitation/create", question))
+            except CallError as error:
+                reply = Kind.ERROR, _channel.encode_error("tool", str(error))
+
+        def answer(_: object) -> None:
+            self._child.input.write(encode_frame(reply[0], question_id, reply[1]))
+
+        if during not in self._pending:
+            answer(None)
+            return
+        task = self._runtime.start_task(ask(self._pending[during][1]))
+        task.add_done_callback(answer)
+        if self._pending[during][1] is not _NOBODY:
+            self._questions.setdefault(during, set()).add(task)
 
     def _hang_up(self) -> None:
         self._has_hung_up = True

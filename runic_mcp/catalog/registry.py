@@ -1,15 +1,32 @@
 """The table of packages and their prefixed tools, made from what was found, chosen and described."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeVar
 
 from runic_mcp.catalog.descriptions import Descriptions
-from runic_mcp.errors import CallError, RunicError, did_you_mean, joined, shorten
-from runic_mcp.model import Choices, Disabled, Found, Invalid, Offer, Package, Ready, State, Tool, Undescribed
+from runic_mcp.catalog.resources import Resources
+from runic_mcp.errors import CallError, RunicError, UnknownName, did_you_mean, joined, shorten
+from runic_mcp.model import (
+    Choices,
+    Disabled,
+    Found,
+    Invalid,
+    Item,
+    Offer,
+    Package,
+    Prompt,
+    Ready,
+    State,
+    Tool,
+    Undescribed,
+)
 from runic_mcp.names import BUILTIN_ID, is_selected, served_name, split_name
 from runic_mcp.store.consent import Consent, effective_settings
+
+T = TypeVar("T", bound=Item)
 
 
 class Rejected(NamedTuple):
@@ -40,57 +57,70 @@ class Registry:
             self.rejected += [Rejected(one, joined(one.problems) or _clash(package_id, one, holder)) for one in others]
 
     def served(self) -> Iterator[tuple[Package, Tool]]:
-        for package in self.by_id.values():
-            for tool in package.offer.tools.values():
-                if is_on(package, tool) and is_selected(served_name(package.id, tool.name), self._only):
-                    yield package, tool
+        return self._served(lambda offer: offer.tools.values())
+
+    def served_prompts(self) -> Iterator[tuple[Package, Prompt]]:
+        return self._served(lambda offer: offer.prompts.values())
+
+    @cached_property
+    def resources(self) -> Resources:
+        return Resources(self._served(lambda offer: offer.resources))
+
+    @cached_property
+    def has_undescribed(self) -> bool:
+        return any(isinstance(package.state, Undescribed) for package in self.by_id.values())
 
     def served_names(self) -> list[str]:
         return [served_name(package.id, tool.name) for package, tool in self.served()]
 
-    def callable_tool(self, name: str) -> tuple[Package, Tool]:
-        """The tool, or an error that says why it cannot be called."""
-        package_id, tool_name = split_name(name)
+    def find(self, kind: Literal["tool", "prompt"], name: str) -> tuple[Package, Tool | Prompt]:
+        """The tool or the prompt, or an error that says why it cannot be used."""
+        package_id, own_name = split_name(name)
         package = self.by_id.get(package_id)
-        if not is_selected(name, self._only):
-            raise CallError(f"This server has no tool {shorten(name)}: it was started with --only.", "refused")
-        if not package:
-            raise CallError(self.unknown("tool", name, self.served_names()), "refused")
-        if package.problem:
-            raise CallError(f"Package {package.id} is broken: {package.problem}")
-        if isinstance(package.state, Disabled):
-            raise CallError(
-                f"Package {package.id} is disabled. Enable it with: runic mcp enable {package.id}", "refused"
-            )
-        tool = package.offer.tools.get(tool_name)
-        if (tool or not package.offer.tools) and (problem := settings_problem(package)):
-            raise CallError(f"Package {package.id} cannot run: {problem}", "refused")
-        if tool_name in package.offer.unregistered_tools:
-            raise CallError(f"There is no tool {name}: runic_tools of {package.id} does not return it.", "refused")
-        if not tool:
-            raise CallError(self.unknown("tool", name, self.served_names()), "refused")
-        if tool_name in package.choices.hidden_tools:
-            raise CallError(f"The tool {name} is disabled. Enable it with: runic mcp enable {name}", "refused")
-        return package, tool
+        if self._only and not is_selected(name, self._only):
+            raise CallError(f"This server has no {kind} {shorten(name)}: it was started with --only.", "refused")
+        item = package and (package.offer.tools if kind == "tool" else package.offer.prompts).get(own_name)
+        if package:
+            check_usable(package, own_name if item else None)
+            if item:
+                return package, item
+            for problem in package.offer.left_out:
+                if problem.path == (kind, own_name) and problem.code == "unregistered":
+                    raise CallError(
+                        f"There is no {kind} {name}: runic_{kind}s of {package.id} does not return it.", "refused"
+                    )
+                if problem.path == (kind, own_name):
+                    raise CallError(f"The {kind} {name} is left out: {problem.message}", "refused")
+        known = (
+            served_name(p.id, item.name) for p, item in (self.served() if kind == "tool" else self.served_prompts())
+        )
+        raise UnknownName(self.unknown(kind, name, known))
+
+    def _served(self, items_of: Callable[[Offer], Iterable[T]]) -> Iterator[tuple[Package, T]]:
+        for package in self.by_id.values():
+            for item in items_of(package.offer):
+                if is_on(package, item) and is_selected(served_name(package.id, item.name), self._only):
+                    yield package, item
 
     def package(self, package_id: str) -> Package:
         if package_id not in self.by_id:
             raise RunicError(self.unknown("package", package_id, self.by_id))
         return self.by_id[package_id]
 
-    def named(self, name: str) -> tuple[Package, Tool | None]:
-        """The package or the tool that the user means, whatever its state."""
-        package_id, tool_name = split_name(name)
+    def named(self, name: str) -> tuple[Package, Item | None]:
+        """The package, or the tool, prompt or resource, that the user means, whatever its state."""
+        package_id, own_name = split_name(name)
         package = self.by_id.get(package_id)
-        if package and (name == package_id or tool_name in package.offer.tools):
-            return package, package.offer.tools.get(tool_name)
+        item = next((item for item in package.offer.items() if item.name == own_name), None) if package else None
+        if package and (name == package_id or item):
+            return package, item
         if package and not package.offer.tools:
-            self.callable_tool(name)  # Raises with the reason why its tools are not known.
+            self.find("tool", name)  # Raises with the reason why its tools are not known.
         raise RunicError(self.unknown("package or tool", name, self.names()))
 
     def names(self) -> list[str]:
-        """Every id and every tool."""
-        return [*self.by_id, *(served_name(p.id, name) for p in self.by_id.values() for name in p.offer.tools)]
+        """Every id, and the served name of all that the packages offer."""
+        return [*self.by_id, *(served_name(p.id, item.name) for p in self.by_id.values() for item in p.offer.items())]
 
     def commands_needed(self) -> dict[str, list[str]]:
         """The programs that have to be on the server's PATH, each with the ids of the packages that need it."""
@@ -111,8 +141,21 @@ class Registry:
         return f"There is no {kind} {shorten(name)}.{did_you_mean(name, known)} See: runic mcp list"
 
 
-def is_on(package: Package, tool: Tool) -> bool:
-    return isinstance(package.state, Ready) and tool.name not in package.choices.hidden_tools
+def is_on(package: Package, item: Item) -> bool:
+    return isinstance(package.state, Ready) and item.name not in package.choices.hidden_tools
+
+
+def check_usable(package: Package, own_name: str | None) -> None:
+    """Raise CallError if the package, or this item of it, may not run."""
+    if not isinstance(package.state, Ready):
+        if package.problem:
+            raise CallError(f"Package {package.id} is broken: {package.problem}")
+        raise CallError(f"Package {package.id} is disabled. Enable it with: runic mcp enable {package.id}", "refused")
+    if (own_name or not package.offer.tools) and (problem := settings_problem(package)):
+        raise CallError(f"Package {package.id} cannot run: {problem}", "refused")
+    if own_name in package.choices.hidden_tools:
+        name = served_name(package.id, own_name or "")
+        raise CallError(f"{name} is disabled. Enable it with: runic mcp enable {name}", "refused")
 
 
 def candidate(found: Found, package_id: str, choices: Choices) -> Package:
@@ -127,6 +170,8 @@ def with_offer(package: Package, offer: Offer, is_provisional: bool = False) -> 
             is_secret = setting.name in declared and declared[setting.name].secret
             declared[setting.name] = replace(setting, secret=True, default=None) if is_secret else setting
         offer = replace(offer, settings=tuple(declared.values()))
+    if package.found.offer.instructions and not offer.instructions:
+        offer = replace(offer, instructions=package.found.offer.instructions)
     return replace(package, state=Ready(offer, is_provisional))
 
 

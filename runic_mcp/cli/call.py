@@ -1,36 +1,49 @@
-"""`call`."""
+"""`call`, `read` and `prompt`."""
 
 import asyncio
 import base64
 import json
 import signal
 import sys
-from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn
 
 import click
 
 from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.registry import ungranted_notice
-from runic_mcp.cli.catalog import callable_tools
-from runic_mcp.cli.output import clean, console, is_terminal, json_option, print_json, tell
+from runic_mcp.cli.catalog import callable_tools, prompt_names, resource_uris
+from runic_mcp.cli.output import clean, is_terminal, json_option, print_json, tell
+from runic_mcp.cli.terminal import Terminal
 from runic_mcp.errors import CallError
 from runic_mcp.host import Host, run_with_host
-from runic_mcp.model import REQUEST_LIMIT_BYTES, Caller, Request, Result, error_as_mcp
+from runic_mcp.model import (
+    CALL_TOOL,
+    GET_PROMPT,
+    READ_RESOURCE,
+    REQUEST_LIMIT_BYTES,
+    Json,
+    Request,
+    Result,
+    error_as_mcp,
+)
+from runic_mcp.names import split_name
 from runic_mcp.schemas.parsing import read_json
 from runic_mcp.store.home import Home
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
 _EXAMPLE = """Give one object in single quotes, such as '{"name": "Ada"}', or pairs such as name=Ada."""
+
+_output_option = click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Save the result, or its pictures and files, there.",
+)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("tool", shell_complete=callable_tools)
 @click.argument("words", metavar="[JSON | - | NAME=VALUE...]", nargs=-1)
-@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Save the result or picture there.")
+@_output_option
 @json_option
 def call(tool: str, words: tuple[str, ...], output: Path | None, as_json: bool) -> None:
     """Call a tool as a client would, and print its result.
@@ -42,24 +55,59 @@ def call(tool: str, words: tuple[str, ...], output: Path | None, as_json: bool) 
     Example:
       runic mcp call git_log repository="$PWD" limit=3
     """
-    arguments, are_pairs = _parse_arguments(words)
+    _send(Request(CALL_TOOL, tool, _parse_arguments(words)), output, as_json)
 
-    async def call_and_print(host: Host) -> int:
+
+@click.command()
+@click.argument("uri", shell_complete=resource_uris)
+@_output_option
+@json_option
+def read(uri: str, output: Path | None, as_json: bool) -> None:
+    """Read a resource as a client would, and print it.
+
+    \b
+    Example:
+      runic mcp read "sqlite://schema$PWD/shop.db"
+    """
+    _send(Request(READ_RESOURCE, "", {}, uri.encode(errors="replace").decode() or " "), output, as_json)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("name", shell_complete=prompt_names)
+@click.argument("words", metavar="[NAME=VALUE]...", nargs=-1)
+@json_option
+def prompt(name: str, words: tuple[str, ...], as_json: bool) -> None:
+    """Get a prompt as a client would, and print its messages.
+
+    \b
+    Example:
+      runic mcp prompt sqlite_explore database=shop.db
+    """
+    _send(Request(GET_PROMPT, name, _parse_arguments(words)), None, as_json)
+
+
+def _send(request: Request, output: Path | None, as_json: bool) -> NoReturn:
+    async def send_and_print(host: Host) -> int:
         _cancel_on_signals()
         try:
-            with _Terminal(tool) as caller:
-                result = await host.send(Request("tools/call", tool, arguments), caller, from_shell=are_pairs)
+            with Terminal(request.uri or request.name) as caller:
+                result = await host.send(request, caller)
+            if result.is_error and not as_json:
+                raise CallError("\n".join(block.get("text", "") for block in result.content))
         except CallError as error:
             _report_failure(error, list(host.log.recent_stderr), as_json)
             return 1
-        _print_result(result, output, as_json)
-        package = host.catalog.registry.package(tool.partition("_")[0])
-        for notice in filter(None, [ungranted_notice(package), *host.catalog.consent.problems]):
+        if as_json and not output:
+            print_json(result.as_mcp(request.method))
+        else:
+            _print_result(result, output, request.method)
+        package = host.catalog.registry.by_id.get(split_name(request.name)[0])
+        for notice in filter(None, [ungranted_notice(package) if package else None, *host.catalog.consent.problems]):
             tell(notice)
-        return 0
+        return int(result.is_error)
 
     try:
-        status = run_with_host(Catalog(Home.locate()), call_and_print)
+        status = run_with_host(Catalog(Home.locate()), send_and_print)
     except (KeyboardInterrupt, asyncio.CancelledError):
         tell("Cancelled.")
         status = 130
@@ -74,7 +122,7 @@ def _cancel_on_signals() -> None:
         task.get_loop().add_signal_handler(number, task.cancel)
 
 
-def _parse_arguments(words: tuple[str, ...]) -> tuple[dict[str, Any], bool]:
+def _parse_arguments(words: tuple[str, ...]) -> dict[str, Any]:
     if len(words) == 1 and (words[0].lstrip().startswith(("{", "[")) or "=" not in words[0]):
         data = (
             sys.stdin.buffer.read(REQUEST_LIMIT_BYTES + 1)
@@ -83,7 +131,7 @@ def _parse_arguments(words: tuple[str, ...]) -> tuple[dict[str, Any], bool]:
         )
         if len(data) > REQUEST_LIMIT_BYTES:
             raise click.UsageError(f"The arguments are past the limit of {REQUEST_LIMIT_BYTES >> 20} MiB.")
-        return _read_object(data), False
+        return _read_object(data)
     pairs: dict[str, str] = {}
     for word in words:
         name, equals, value = word.partition("=")
@@ -92,7 +140,7 @@ def _parse_arguments(words: tuple[str, ...]) -> tuple[dict[str, Any], bool]:
         if name in pairs:
             raise click.UsageError(clean(f'{name} is given twice. Write a list as JSON: {name}=\'["a", "b"]\''))
         pairs[name] = value
-    return _read_object(json.dumps(pairs).encode()), True
+    return _read_object(json.dumps(pairs).encode())
 
 
 def _read_object(data: bytes) -> dict[str, Any]:
@@ -105,45 +153,41 @@ def _read_object(data: bytes) -> dict[str, Any]:
     return arguments
 
 
-class _Terminal(Caller, ExitStack[None]):
-    """The user at the shell. On a terminal, a bar appears at the first report of progress."""
+def _print_result(result: Result, output: Path | None, method: str) -> None:
+    """With `output`, the pictures and files are saved and the rest is printed. Without any, the text is saved."""
+    parts = [block.get("resource", block) for block in result.content]
+    files = [
+        part
+        for block, part in zip(result.content, parts, strict=True)
+        if block["type"] not in ("text", "resource_link")
+    ]
+    if output and not files:
+        parts = files = [{"text": "\n".join(part.get("text") or part.get("uri", "") for part in parts)}]
+    has_roles = len({block.get("role") for block in result.content}) > 1
+    for block, part in zip(result.content, parts, strict=False):
+        if has_roles:
+            click.echo(f"[{block['role']}]")
+        if output and (number := next((n for n, file in enumerate(files) if file is part), None)) is not None:
+            path = output.with_stem(f"{output.stem}-{number + 1}") if number else output
+            path.write_bytes(_bytes_of(part))
+            tell(f"Saved to {path}.")
+        elif not is_terminal():
+            is_raw = method == READ_RESOURCE and not parts[1:]
+            data = _bytes_of(part) if is_raw or "text" in part else json.dumps(block, separators=(",", ":")).encode()
+            sys.stdout.buffer.write(data if is_raw else data + b"\n")
+            sys.stdout.buffer.flush()
+        elif result.is_value and block is result.content[0] and part["text"] != result.value:
+            print_json(result.value)
+        elif "text" in part or block["type"] == "resource_link":
+            click.echo(clean(part.get("text", part.get("uri")), keep="\n\t"))
+        else:
+            kind = {"image": "picture", "audio": "sound"}.get(block["type"], "file")
+            verb = "has" if parts[1:] else "is"
+            tell(f"The result {verb} a {kind} ({part.get('mimeType')}). Save it with --output FILE.")
 
-    def __init__(self, label: str) -> None:
-        super().__init__()
-        self._label = label
-        self._bar: Progress | None = None
 
-    def progress(self, done: float, total: float | None, message: str | None) -> None:
-        if not sys.stderr.isatty():
-            return
-        from rich import progress
-
-        if not self._bar:
-            label = progress.TextColumn("{task.description}", markup=False)
-            columns = label, progress.BarColumn(), progress.TaskProgressColumn()
-            self._bar = self.enter_context(progress.Progress(*columns, console=console(True), transient=True))
-            self._bar.add_task(self._label, total=total)
-        description = clean(message or self._label)[:40]
-        self._bar.update(self._bar.task_ids[0], completed=done, total=total, description=description)
-
-
-def _print_result(result: Result, output: Path | None, as_json: bool) -> None:
-    (block,) = result.content
-    text = block["text"] if result.is_value else json.dumps(block, separators=(",", ":"))
-    if output:
-        output.write_bytes(text.encode() if result.is_value else base64.b64decode(block["data"]))
-        tell(f"Saved to {output}.")
-    elif as_json:
-        print_json(result.as_mcp())
-    elif not is_terminal():
-        sys.stdout.buffer.write(text.encode() + b"\n")
-        sys.stdout.buffer.flush()
-    elif not result.is_value:
-        tell(f"The result is a picture ({block['mimeType']}). Save it with --output FILE.")
-    elif text == result.value:
-        click.echo(clean(text, keep="\n\t"))
-    else:
-        print_json(result.value)
+def _bytes_of(part: Json) -> bytes:
+    return str(part["text"]).encode() if "text" in part else base64.b64decode(part.get("data") or part.get("blob", ""))
 
 
 def _report_failure(error: CallError, stderr: list[str], as_json: bool) -> None:

@@ -4,7 +4,7 @@ import click
 
 from runic_mcp.catalog import Catalog
 from runic_mcp.model import Undescribed
-from runic_mcp.names import split_name
+from runic_mcp.names import served_name, split_name
 from runic_mcp.store.home import Home
 
 
@@ -36,3 +36,14 @@ def callable_tools(context: click.Context, parameter: click.Parameter, typed: st
 
 def ids_and_tools(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     return [name for name in Catalog(Home.locate()).registry.names() if name.startswith(typed)]
+
+
+def prompt_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    names = (
+        served_name(package.id, prompt.name) for package, prompt in Catalog(Home.locate()).registry.served_prompts()
+    )
+    return [name for name in names if name.startswith(typed)]
+
+
+def resource_uris(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    return [item.uri for _, item in Catalog(Home.locate()).registry.resources.served if item.uri.startswith(typed)]

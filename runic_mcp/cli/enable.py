@@ -11,7 +11,7 @@ from runic_mcp.cli.output import counted, tell
 from runic_mcp.errors import RunicError, joined
 from runic_mcp.manage.switches import disable_package, enable_package, make_guard, reload_package, switch_tool
 from runic_mcp.model import Package, Ready
-from runic_mcp.names import served_name
+from runic_mcp.names import SAFE_NAME_LENGTH, served_name
 from runic_mcp.store.home import Home
 
 # A running server notices a change, and ends its worker, within this time.
@@ -101,6 +101,14 @@ def report_enabled(catalog: Catalog, package_id: str, as_guard: bool = False) ->
         tell(f"It cannot run yet: {problem}")
     if notice := ungranted_notice(package):
         tell(notice)
+    for left_out in package.offer.left_out:
+        tell(f"Left out: {left_out.message}")
+    for name in (served_name(package.id, name) for name in package.offer.tools):
+        if len(name) > SAFE_NAME_LENGTH:
+            tell(f"{name} has {len(name)} characters, and clients may cut or reject a name past {SAFE_NAME_LENGTH}.")
+    for ids, conflict in catalog.registry.resources.conflicts() if package.offer.resources else ():
+        if package.id in ids:
+            tell(conflict)
     if package.offer.guard_hooks and not role:
         tell(f"Its guard hooks are off. To let it see every call, run: runic mcp enable {package.id} --guard")
 
@@ -133,4 +141,7 @@ def _enabled_but_broken(package_id: str, reason: str, as_guard: bool) -> RunicEr
 
 def _tool_names(package: Package) -> str:
     names = [served_name(package.id, name) for name in package.offer.tools]
-    return counted(len(names), "tool") + (f": {', '.join(names)}" if 0 < len(names) <= 8 else "")
+    others = {"resource": len(package.offer.resources), "prompt": len(package.offer.prompts)}
+    first = "".join(f"{counted(count, noun)}, " for noun, count in others.items() if count).removesuffix(", ")
+    tools = counted(len(names), "tool") + (f": {', '.join(names)}" if 0 < len(names) <= 8 else "")
+    return f"{first} and {tools}" if first else tools

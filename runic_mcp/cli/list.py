@@ -8,7 +8,7 @@ import click
 from runic_mcp.catalog.registry import Rejected, is_on
 from runic_mcp.cli.catalog import described_catalog
 from runic_mcp.cli.output import Cell, clean, console, is_terminal, json_option, print_json, print_rows, tell
-from runic_mcp.model import Found, Package
+from runic_mcp.model import Found, Item, Package, Tool
 from runic_mcp.names import BUILTIN_ID, served_name
 
 _STYLES = {"enabled": "green", "disabled": "yellow", "invalid": "red"}
@@ -32,6 +32,8 @@ def list_packages(as_json: bool) -> None:
         _print_overview(summaries)
     else:
         print_rows(row for package in summaries for row in _piped_rows(package))
+    for _, conflict in catalog.registry.resources.conflicts():
+        tell(conflict)
     for problem in catalog.consent.problems:
         tell(f"Error: {problem}")
     if catalog.consent.problems:
@@ -39,16 +41,15 @@ def list_packages(as_json: bool) -> None:
 
 
 def summary(package: Package) -> dict[str, Any]:
-    tools = [
-        {"name": served_name(package.id, tool.name), "enabled": is_on(package, tool), "description": tool.description}
-        for tool in package.offer.tools.values()
-    ]
     return _facts(package.found) | {
         "id": package.id,
         "state": "invalid" if package.problem else switch_word(package.choices.enabled),
         "guard": package.choices.guard,
         "problem": package.problem,
-        "tools": tools,
+        "tools": [_item(package, tool) for tool in package.offer.tools.values()],
+        "resources": [_item(package, resource) | {"uri": resource.uri} for resource in package.offer.resources],
+        "prompts": [_item(package, prompt) for prompt in package.offer.prompts.values()],
+        "leftOut": [problem.message for problem in package.offer.left_out],
     }
 
 
@@ -60,8 +61,17 @@ def styled_state(state: str) -> Cell:
     return state, _STYLES[state]
 
 
+def _item(package: Package, item: Item) -> dict[str, Any]:
+    description = item.description if isinstance(item, Tool) else item.listing.get("description", "")
+    return {"name": served_name(package.id, item.name), "enabled": is_on(package, item), "description": description}
+
+
 def _rejected_summary(rejected: Rejected) -> dict[str, Any]:
-    return _facts(rejected.found) | {"state": "invalid", "guard": False, "problem": rejected.reason, "tools": []}
+    return (
+        _facts(rejected.found)
+        | {"state": "invalid", "guard": False, "problem": rejected.reason}
+        | {key: [] for key in ("tools", "resources", "prompts", "leftOut")}
+    )
 
 
 def _facts(found: Found) -> dict[str, Any]:
@@ -93,10 +103,12 @@ def _print_overview(packages: list[dict[str, Any]]) -> None:
         if package["problem"]:
             print_rows([[package["problem"]]], indent=2)
         lines = []
-        for tool in package["tools"]:
+        others = [item | {"description": item["uri"]} for item in package["resources"]]
+        others += [item | {"description": f"A prompt. {item['description']}"} for item in package["prompts"]]
+        for tool in package["tools"] + others:
             is_hidden = state == "enabled" and not tool["enabled"]
             about = "(disabled)" if is_hidden else clean(tool["description"].strip().partition("\n")[0])
-            lines.append(Text(f"  {tool['name'].ljust(width)}  {about}", "" if tool["enabled"] else "dim"))
+            lines.append(Text(f"  {clean(tool['name']).ljust(width)}  {about}", "" if tool["enabled"] else "dim"))
             lines[-1].truncate(terminal.width, overflow="ellipsis")
         if lines:
             terminal.print(Text("\n").join(lines), soft_wrap=True)

@@ -13,7 +13,11 @@ from runic_mcp.cli.output import clean
 from runic_mcp.errors import RunicError, did_you_mean
 
 _SECTIONS = {
-    "Use tools": {verb: verb for verb in ("serve", "list", "show", "call", "usage")},
+    "Use tools": {
+        **{verb: verb for verb in ("serve", "list", "show")},
+        **dict.fromkeys(("call", "read", "prompt"), "call"),
+        "usage": "usage",
+    },
     "Choose packages": {
         "install": "install",
         "add": "add",

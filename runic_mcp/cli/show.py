@@ -29,9 +29,13 @@ def show(name: str, as_json: bool) -> None:
     catalog = described_catalog(name)
     if catalog.consent.blocked_by:
         raise RunicError(catalog.consent.blocked_by)
-    package, tool = catalog.registry.named(name)
-    facts = _tool_facts(package, tool) if tool else _package_facts(package)
-    (print_json if as_json else _print_tool if tool else _print_package)(facts)
+    package, item = catalog.registry.named(name)
+    if isinstance(item, Tool):
+        (print_json if as_json else _print_tool)(_tool_facts(package, item))
+    elif item:
+        print_json(item.listing | {"name": name, "enabled": is_on(package, item)})
+    else:
+        (print_json if as_json else _print_package)(_package_facts(package))
     for notice in filter(None, [ungranted_notice(package), *catalog.consent.problems]):
         tell(notice)
 
@@ -91,10 +95,17 @@ def _print_package(facts: dict[str, Any]) -> None:
     if facts["settings"]:
         print_heading("Settings")
         print_rows(([s["name"], _setting_value(s), s["description"]] for s in facts["settings"]), indent=2)
-    if facts["tools"]:
-        print_heading("Tools")
-        tools = facts["tools"]
-        print_rows(([t["name"], styled_state(switch_word(t["enabled"]))] for t in tools), indent=2)
+    for kind in ("tools", "resources", "prompts"):
+        if items := facts[kind]:
+            print_heading(kind.title())
+            named = (
+                [item["name"], styled_state(switch_word(item["enabled"])), *filter(None, [item.get("uri")])]
+                for item in items
+            )
+            print_rows(named, indent=2)
+    if facts["leftOut"]:
+        print_heading("Left out")
+        print_rows(([message] for message in facts["leftOut"]), indent=2)
 
 
 def _setting_value(setting: dict[str, Any]) -> Cell:

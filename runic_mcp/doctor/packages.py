@@ -9,7 +9,7 @@ from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.registry import settings_problem, ungranted_notice
 from runic_mcp.errors import CallError, Finding
 from runic_mcp.host import Host
-from runic_mcp.host.guards import guard_problem
+from runic_mcp.host.guards import guard_problem, unguarded_reads
 from runic_mcp.model import Package, Ready
 from runic_mcp.names import BUILTIN_ID
 
@@ -24,6 +24,7 @@ async def check_packages(host: Host) -> list[Finding]:
         for finding in _check(catalog.registry.by_id.get(package.id, package), failure)
     ]
     findings += [Finding("warning", found.location, reason) for found, reason in catalog.registry.rejected]
+    findings += [Finding("error", ", ".join(ids), message) for ids, message in catalog.registry.resources.conflicts()]
     return [*findings, *_missing(catalog), *_check_guards(catalog)]
 
 
@@ -49,6 +50,7 @@ def _check(package: Package, failure: str | None) -> Iterator[Finding]:
     if package.found.program:
         problems += [problem.message for problem in backend_of(package).check(package)]
     yield from (Finding("error", package.id, problem) for problem in problems)
+    yield from (Finding("warning", package.id, f"left out: {problem.message}") for problem in package.offer.left_out)
     if notice := ungranted_notice(package):
         yield Finding("warning", package.id, notice)
     if package.offer.guard_hooks and not package.choices.guard:
@@ -75,3 +77,11 @@ def _check_guards(catalog: Catalog) -> Iterator[Finding]:
         if problem := guard_problem(catalog.registry.by_id.get(guard_id), origin):
             fix = f"Fix it, or run: runic mcp disable {guard_id}"
             yield Finding("error", guard_id, f"this guard {problem}, so every call is blocked. {fix}")
+        elif (problem := unguarded_reads(catalog.registry.by_id[guard_id])) and _has_reads(catalog):
+            yield Finding(
+                "warning", guard_id, f"this guard {problem}, so those are blocked. Upgrade it, or add the hook."
+            )
+
+
+def _has_reads(catalog: Catalog) -> bool:
+    return bool(catalog.registry.resources.served) or any(catalog.registry.served_prompts())

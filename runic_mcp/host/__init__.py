@@ -17,16 +17,27 @@ import uvloop
 
 from runic_mcp.backends import NotStarted, limit_advice
 from runic_mcp.catalog import Catalog
-from runic_mcp.catalog.registry import ungranted_notice
-from runic_mcp.errors import CallError
+from runic_mcp.catalog.registry import check_usable, ungranted_notice
+from runic_mcp.errors import CallError, UnknownName, shorten
 from runic_mcp.host.checks import Checker
 from runic_mcp.host.clock import Deadline
 from runic_mcp.host.guards import Guards
 from runic_mcp.host.log import Log
 from runic_mcp.host.queues import WAITING_CALLS_LIMIT, CallQueue
 from runic_mcp.host.supervisor import INTERNAL_ERROR, SessionFinder, Supervisor
-from runic_mcp.model import DEFAULT_LIMITS, Caller, Json, Package, Request, Result, Tool
-from runic_mcp.names import BUILTIN_ID, split_name
+from runic_mcp.model import (
+    CALL_TOOL,
+    COMPLETE,
+    DEFAULT_LIMITS,
+    READ_RESOURCE,
+    Caller,
+    Item,
+    Package,
+    Request,
+    Result,
+    Tool,
+)
+from runic_mcp.names import BUILTIN_ID, served_name, split_name
 from runic_mcp.store.secrets import Secrets
 
 _logger = logging.getLogger(__name__)
@@ -52,14 +63,13 @@ class Host:
         self.log.write_out()
         logging.getLogger().removeHandler(self.log)
 
-    async def send(self, request: Request, caller: Caller, size: int = 0, from_shell: bool = False) -> Result:
-        """Answer the request, or raise CallError.
-
-        `size` is the memory that it holds while it waits. With `from_shell`, any value may come as text.
-        """
-        package_id, name = split_name(request.name)
-        started, outcome = time.perf_counter(), "cancelled"
+    async def send(self, request: Request, caller: Caller, size: int = 0) -> Result:
+        """Answer the request, or raise CallError. `size` is the memory that it holds while it waits."""
+        started, outcome, package_id = time.perf_counter(), "cancelled", ""
         try:
+            if request.uri:
+                request = await self._routed(request)
+            package_id = split_name(request.name)[0]
             queue = self._queues.get(package_id) or self._queues.setdefault(package_id, CallQueue())
             package = self.catalog.registry.by_id.get(package_id)
             if not queue.try_enter((package.limits if package else DEFAULT_LIMITS)["max_concurrent_calls"]):
@@ -67,13 +77,13 @@ class Host:
             try:
                 if not self.may_start_calls.is_set():
                     await self.may_start_calls.wait()
-                result = await self._guarded(request, caller, size, from_shell)
+                result = await self._guarded(request, caller, size)
             finally:
                 queue.leave()
-            outcome = "ok"
+            outcome = "error" if result.is_error else "ok"
             return result
         except CallError as error:
-            outcome = error.outcome
+            outcome = "unknown" if isinstance(error, UnknownName) else error.outcome
             raise
         except Exception:
             outcome = "failed"
@@ -81,7 +91,7 @@ class Host:
             raise CallError(f"{request.name} failed, because {INTERNAL_ERROR}") from None
         finally:
             package = self.catalog.registry.by_id.get(package_id)
-            if package and name in package.offer.tools:
+            if package and request.method != COMPLETE and outcome != "unknown":
                 self.log.record_call(package_id, request.name, time.perf_counter() - started, outcome)
 
     async def _wait_in(self, queue: CallQueue, package_id: str, size: int) -> None:
@@ -99,22 +109,24 @@ class Host:
         except TimeoutError:
             raise CallError(f"{busy}, and this one did not start within {patience:g} s. {advice}", "refused") from None
 
-    async def _guarded(self, request: Request, caller: Caller, size: int, from_shell: bool) -> Result:
+    async def _guarded(self, request: Request, caller: Caller, size: int) -> Result:
         """Whenever the request has had to wait, the user may have changed something, so it is resolved again."""
-        guards, sessions = Guards(self.supervisor), SessionFinder(self.supervisor)
-        checked: tuple[Tool, Json] | None = None
+        guards, sessions = Guards(self.supervisor, caller), SessionFinder(self.supervisor)
+        checked_for: Item | None = None
+        arguments = request.arguments
         try:
             while True:
-                package, tool = await self._resolve(request.name)
-                if not checked or checked[0] is not tool:
-                    is_quick = tool.input_schema.is_quick(request.arguments, size)
-                    checked = tool, await self.checker.arguments(request, tool, from_shell, is_quick)
+                package, item = await self._resolve(request)
+                tool = item if isinstance(item, Tool) else None
+                if tool and tool is not checked_for:
+                    checked_for, is_quick = tool, tool.input_schema.is_quick(request.arguments, size)
+                    arguments = await self.checker.arguments(request, tool, is_quick)
                     if not is_quick:
                         continue
-                if self.catalog.consent.guards and await guards.before(request._replace(arguments=checked[1])):
+                if self.catalog.consent.guards and await guards.before(request._replace(arguments=arguments), tool):
                     continue
                 with suppress(NotStarted):
-                    sent = Request(request.method, tool.name, checked[1], request.meta)
+                    sent = Request(request.method, item.name, arguments, request.uri, request.meta)
                     if result := await self._run(sessions, package, tool, sent, caller):
                         break
         except CallError as error:
@@ -123,19 +135,42 @@ class Host:
             return await guards.after(result, tool, partial(self.checker.result, package, tool))
         return result
 
-    async def _resolve(self, name: str) -> tuple[Package, Tool]:
-        package_id = split_name(name)[0]
+    async def _routed(self, request: Request) -> Request:
+        """The request with the served name of the resource that its URI belongs to."""
+        assert request.uri is not None
+        claim = None
+        with suppress(CallError):
+            claim = self.catalog.registry.resources.owner(request.uri)
+        registry = self.catalog.registry
+        if not claim or self.catalog.current(claim.package.id) is not claim.package or registry.has_undescribed:
+            self.catalog.refresh()  # A package that is not yet described may claim it too.
+            await self.supervisor.describe_missing()
+            claim = self.catalog.registry.resources.owner(request.uri)
+        if not claim:
+            raise UnknownName(f"There is no resource {shorten(request.uri)}. See: runic mcp list")
+        arguments = claim.variables if request.method == READ_RESOURCE else request.arguments
+        return request._replace(name=served_name(claim.package.id, claim.resource.name), arguments=arguments)
+
+    async def _resolve(self, request: Request) -> tuple[Package, Item]:
+        package_id, name = split_name(request.name)
         package = await self.supervisor.current(package_id)
         consent = self.catalog.consent
         if consent.blocked_by and package_id != BUILTIN_ID:
             raise CallError(consent.blocked_by, "blocked")
         try:
-            return self.catalog.registry.callable_tool(name)
+            if not request.uri:
+                return self.catalog.registry.find("tool" if request.method == CALL_TOOL else "prompt", request.name)
+            if package:
+                check_usable(package, name)
+            claim = self.catalog.registry.resources.owner(request.uri)
+            if not claim or served_name(claim.package.id, claim.resource.name) != request.name:
+                raise UnknownName(f"There is no longer a resource {shorten(request.uri)}.")
+            return claim.package, claim.resource
         except CallError as error:
             raise _with_notes(error, package, *consent.problems) from None
 
     async def _run(
-        self, sessions: SessionFinder, package: Package, tool: Tool, request: Request, caller: Caller
+        self, sessions: SessionFinder, package: Package, tool: Tool | None, request: Request, caller: Caller
     ) -> Result | None:
         """The result, or None after waiting for a session."""
         limit = package.time_limit(tool)
@@ -147,7 +182,7 @@ class Host:
             return await self.checker.result(package, tool, result)
         except TimeoutError:
             raise CallError(
-                f"Package {package.id} was stopped: {tool.name} reached its time limit of {limit:g} s. "
+                f"Package {package.id} was stopped: {request.name} reached its time limit of {limit:g} s. "
                 f"Ask for less, or {limit_advice(package.id, 'timeout_seconds')}",
                 "timeout",
             ) from None
@@ -172,4 +207,4 @@ def _with_notes(error: CallError, package: Package | None, *notes: str) -> CallE
     """The error with secrets masked, and with what else the user should know to fix it."""
     text = Secrets(package).mask(str(error)) if package else str(error)
     notice = ungranted_notice(package) if package and package.choices.enabled else None
-    return CallError("\n".join(filter(None, [text, notice, *notes])), error.outcome)
+    return error.reworded("\n".join(filter(None, [text, notice, *notes])))

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -24,33 +23,32 @@ class Checker:
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
 
-    async def arguments(self, request: Request, tool: Tool, from_shell: bool = False, is_quick: bool = False) -> Json:
-        """The arguments, with those decoded that came as JSON text. `is_quick` is the schema's verdict on them."""
-        decode = ("any",) if from_shell else ("object", "array")
+    async def arguments(self, request: Request, tool: Tool, is_quick: bool) -> Json:
+        """The arguments, repaired where their meaning is plain. `is_quick` is the schema's verdict on them."""
         schema, given = tool.input_schema, request.arguments
-        arguments, problem = schema.check(given, decode) if is_quick else await self._check_apart(schema, given, decode)
+        arguments, problem = schema.check(given, True) if is_quick else await self._check_apart(schema, given, True)
         if problem:
             raise CallError(f"Invalid arguments for {request.name}: {problem}", "refused")
         checked: Json = arguments
         return checked
 
-    async def result(self, package: Package, tool: Tool, result: Result) -> Result:
-        if schema := tool.output_schema:
+    async def result(self, package: Package, tool: Tool | None, result: Result) -> Result:
+        if tool and (schema := tool.output_schema) and not result.is_error:
             value = result.value if result.structured is None else result.structured
             is_quick = schema.is_quick(value, sum(len(block.get("text", "")) for block in result.content))
-            _, problem = schema.check(value) if is_quick else await self._check_apart(schema, value, ())
+            _, problem = schema.check(value) if is_quick else await self._check_apart(schema, value, False)
             if problem:
                 raise CallError(
                     f"Package {package.id} gave a result that breaks the outputSchema of {tool.name}: {problem}"
                 )
         return result
 
-    async def _check_apart(self, schema: Schema, value: Any, decode: Sequence[str]) -> tuple[Any, str | None]:
+    async def _check_apart(self, schema: Schema, value: Any, repair: bool) -> tuple[Any, str | None]:
         output, stderr = bytearray(), bytearray()
         command = Command([sys.executable, "-P", "-m", "runic_mcp.schemas"], None, os.environ)
         child = await self._resources.processes.spawn(command, output.extend, stderr.extend, lambda: _CHECK_MEMORY_MB)
         try:
-            child.input.write(to_json({"schema": schema.definition, "value": value, "decode": decode}))
+            child.input.write(to_json({"schema": schema.definition, "value": value, "repair": repair}))
             child.input.close_when_written()
             with Deadline(self._resources.clock, _CHECK_SECONDS):
                 exit = await asyncio.shield(child.exited)

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from runic_mcp.backends import Session
+from runic_mcp.backends import Session, limit_advice
+from runic_mcp.errors import CallError
 from runic_mcp.host.clock import Clock, Deadline
 from runic_mcp.host.log import Log
-from runic_mcp.model import Caller, Package, Request, Result
+from runic_mcp.model import Caller, Json, Package, Request, Result
 from runic_mcp.process.spawn import Child, Command, Processes
 from runic_mcp.store.home import Home
 from runic_mcp.store.secrets import Secrets
@@ -22,11 +23,15 @@ T = TypeVar("T")
 class Resources:
     """What all sessions of one host share."""
 
-    def __init__(self, home: Home, log: Log, on_shortage: Callable[[], None]) -> None:
+    def __init__(
+        self, home: Home, log: Log, on_shortage: Callable[[], None], on_offer_changed: Callable[[Package], object]
+    ) -> None:
         self.home = home
         self.log = log
         self.clock = Clock()
         self.processes = Processes(on_shortage)
+        self.on_offer_changed = on_offer_changed
+        self.on_resource_changed: Callable[[Package, str], None] = lambda package, uri: None
         self.tasks: set[asyncio.Task[Any]] = set()
 
     def start_task(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
@@ -47,7 +52,8 @@ class Instance:
 
     session: Session
 
-    def __init__(self, resources: Resources, package: Package) -> None:
+    def __init__(self, resources: Resources, package: Package, will_serve: bool) -> None:
+        self.will_serve = will_serve
         self.home = resources.home
         self.package = package
         self.started: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
@@ -84,8 +90,14 @@ class Instance:
     def deadline(self, seconds: float) -> Deadline:
         return Deadline(self._resources.clock, seconds)
 
-    def start_task(self, work: Coroutine[Any, Any, None]) -> None:
-        self._resources.start_task(work)
+    def start_task(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        return self._resources.start_task(work)
+
+    def changed(self, uri: str | None) -> None:
+        if uri:
+            self._resources.on_resource_changed(self.package, uri)
+        elif self.is_open and self.will_serve and not self.is_retired:
+            self._resources.on_offer_changed(self.package)
 
     def retire(self) -> None:
         self.is_retired = True
@@ -117,6 +129,21 @@ class _Relay(Caller):
         # Guards do not see progress, so its text would be a way around them.
         shown = None if self._hide_text or message is None else self._instance.secrets().mask(message)
         self._caller.progress(done, total, shown)
+
+    async def ask(self, method: str, params: Json) -> Json:
+        package = self._instance.package
+        limit = package.limits["answer_timeout_seconds"]
+        if isinstance(params.get("message"), str):
+            params = params | {"message": self._instance.secrets().mask(params["message"])}
+        self._deadline.pauses += 1
+        try:
+            with self._instance.deadline(limit):
+                return await self._caller.ask(method, params)
+        except TimeoutError:
+            advice = limit_advice(package.id, "answer_timeout_seconds")
+            raise CallError(f"The user did not answer within {limit:g} s. Try again, or {advice}") from None
+        finally:
+            self._deadline.pauses -= 1
 
     def delayed(self, seconds: float) -> None:
         self._deadline.remaining += seconds

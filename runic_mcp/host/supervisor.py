@@ -15,12 +15,12 @@ from functools import partial
 from runic_mcp.backends import NotStarted, backend_of
 from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.registry import with_offer
-from runic_mcp.errors import CallError, joined
+from runic_mcp.errors import CallError
 from runic_mcp.host.instance import Instance, Resources
 from runic_mcp.host.log import Log
 from runic_mcp.host.queues import StartQueue
 from runic_mcp.model import Broken, Json, Package, Ready, Undescribed
-from runic_mcp.sources.manifest import description_problems, offer_of_description
+from runic_mcp.sources.manifest import offer_of_description, usable_part
 
 INTERNAL_ERROR = "the host met an error of its own. See: runic mcp logs runic"
 
@@ -52,7 +52,7 @@ class _Life:
 class Supervisor:
     def __init__(self, catalog: Catalog, log: Log) -> None:
         self.catalog = catalog
-        self.resources = Resources(catalog.home, log, on_shortage=self._make_room)
+        self.resources = Resources(catalog.home, log, on_shortage=self._make_room, on_offer_changed=self.describe)
         self._starts = StartQueue()
         self._lives: dict[str, _Life] = {}
 
@@ -118,7 +118,7 @@ class Supervisor:
 
         Returns its description if asked to, and raises CallError with the reason if it does not start.
         """
-        instance = Instance(self.resources, package)
+        instance = Instance(self.resources, package, will_serve=False)
         try:
             async with self._opened(instance, is_wanted=lambda: True):
                 return await self._description_of(instance) if describe else {}
@@ -155,24 +155,22 @@ class Supervisor:
         return outcome if isinstance(outcome, str) else None
 
     async def _fetch_description(self, package: Package) -> Json:
-        with await self.started(package, ignore_backoff=True) as instance:
+        with await self.started(package, to_describe=True) as instance:
             try:
                 description = await self._description_of(instance)
             except CallError as error:
                 raise CallError(instance.secrets().mask(str(error))) from None
             finally:
-                if not instance.has_served:  # Listing leaves no process behind.
+                if not instance.will_serve:  # Listing leaves no process behind.
                     instance.retire()
-            if problems := description_problems(description):
-                raise CallError(joined(problems))
             return description
 
     async def _description_of(self, instance: Instance) -> Json:
-        description = await instance.session.describe()
+        description = usable_part(await instance.session.describe())
         # Only now is it known which settings are secret, and what was said of them may quote them.
-        if not instance.has_served:
+        if not instance.will_serve:
             instance.package = with_offer(instance.package, offer_of_description(description | {"tools": []}))
-        for problem in description.get("settingsProblems", ()):
+        for problem in (*description.get("settingsProblems", ()), *description["leftOut"]):
             problem[1] = instance.secrets().mask(problem[1])
         return description
 
@@ -182,7 +180,11 @@ class Supervisor:
         """The session that would take a request at once."""
         life = self._lives.get(package.id)
         instance = next(reversed(life.instances), None) if life else None
-        if not instance or instance.is_retired or not instance.is_open or not _runs(instance, package):
+        if (
+            not instance
+            or instance.is_retired
+            or not (instance.is_open and instance.will_serve and _runs(instance, package))
+        ):
             return None
         instance.package, instance.has_served = package, True
         return instance
@@ -204,18 +206,19 @@ class Supervisor:
                 if limit is not None and not instance.users and now - instance.last_used > limit:
                     instance.retire()
 
-    async def started(self, package: Package, ignore_backoff: bool = False) -> Instance:
+    async def started(self, package: Package, to_describe: bool = False) -> Instance:
         """An open session of this revision. Raises CallError if it fails to start, and NotStarted if it is outdated."""
         life = self._life(package)
         instance = next(reversed(life.instances), None)
         failure = self._failure_of(package)
         predecessors = [other for other in life.instances if other.has_served]
-        if not instance or instance.is_retired or not _runs(instance, package):
-            if failure and time.monotonic() < failure.retry_at and not ignore_backoff:
+        is_fit = instance and not instance.is_retired and (instance.will_serve or to_describe)
+        if not instance or not is_fit or not _runs(instance, package):
+            if failure and time.monotonic() < failure.retry_at and not to_describe:
                 return await _fall_back(life, package, predecessors, failure.reason)
             for outdated in life.instances:
                 outdated.retire()
-            instance = Instance(self.resources, package)
+            instance = Instance(self.resources, package, will_serve=not to_describe)
             task = life.instances[instance] = self.resources.start_task(self._live(life, instance))
             task.add_done_callback(partial(self._on_session_end, life, instance))
         with instance:
@@ -231,7 +234,8 @@ class Supervisor:
         package = instance.package
         try:
             # A process that is ending may still hold a lock or a port that its successor needs.
-            if ending := [task for other, task in life.instances.items() if other.closing.is_set()]:
+            others = ((other, task) for other, task in life.instances.items() if other is not instance)
+            if ending := [task for other, task in others if other.closing.is_set() or not other.will_serve]:
                 await asyncio.wait(ending)
             async with self._opened(instance, is_wanted=lambda: self._is_wanted(package)):
                 if not _lacks_description(package):
@@ -345,7 +349,7 @@ async def _fall_back(life: _Life, package: Package, predecessors: list[Instance]
     While that session has requests, it can take this one too. Once it has ended, another start is worth trying.
     """
     for instance in reversed(predecessors):
-        if instance.is_open and instance.package.revision == package.revision:
+        if instance.is_open and instance.will_serve and instance.package.revision == package.revision:
             return instance
     if not predecessors or any(instance.is_open for instance in predecessors):
         raise CallError(reason)

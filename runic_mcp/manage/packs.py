@@ -16,7 +16,6 @@ from runic_mcp.host import Host
 from runic_mcp.manage.building import build_environment, name_on_an_index
 from runic_mcp.manage.switches import refuse_taken_id
 from runic_mcp.model import Found
-from runic_mcp.sources.manifest import description_problems
 from runic_mcp.sources.packs import SOURCE, installed_metadata
 from runic_mcp.store import environments
 from runic_mcp.store.config import Config
@@ -93,8 +92,6 @@ async def _try_out(host: Host, pack: Found) -> None:
             raise CallError(joined(pack.problems))
         package = candidate(pack, pack.id, host.catalog.consent.choices(pack.id, pack.origin))
         description = await host.supervisor.try_out(package)
-        if problems := description_problems(description):
-            raise CallError(joined(problems))
     except CallError as error:
         is_upgrade = pack.id in host.catalog.registry.by_id
         hint = f"\nIf a running server holds what it needs, first run: runic mcp reload {pack.id}" * is_upgrade

@@ -11,7 +11,7 @@ from runic_mcp.catalog.registry import candidate
 from runic_mcp.errors import CallError, RunicError, did_you_mean, joined
 from runic_mcp.model import Json, Package
 from runic_mcp.names import SETTING_NAME_PATTERN
-from runic_mcp.sources.manifest import description_problems, offer_of_description
+from runic_mcp.sources.manifest import offer_of_description
 from runic_mcp.store.config import LIMIT_RULES
 from runic_mcp.store.formats import FileFormat
 
@@ -94,11 +94,9 @@ async def _try_out(host: "Host", package: Package, changed: Package, settings: M
     """The description under the new settings. None if the package does not start, with them or without."""
     try:
         description = await host.supervisor.try_out(changed)
-        if problems := description_problems(description):
-            raise CallError(joined(problems))
     except CallError as error:
         try:
-            is_sound_without = not description_problems(await host.supervisor.try_out(package))
+            is_sound_without = bool(await host.supervisor.try_out(package))
         except CallError:
             is_sound_without = False
         if is_sound_without:

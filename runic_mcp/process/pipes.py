@@ -89,7 +89,7 @@ class PipeWriter:
             os.set_blocking(descriptor, False)
 
     def write(self, data: bytes) -> None:
-        if not self.closed:
+        if data and not self.closed:
             self._backlog.append(memoryview(data))
             self.backlog_bytes += len(data)
             if not self._waiting:

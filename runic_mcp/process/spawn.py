@@ -91,11 +91,11 @@ class Child:
         self.exited: asyncio.Future[Exit] = self._loop.create_future()
         """Done once what it wrote has been delivered."""
 
-    def stop(self, terminate: bool) -> None:
+    def stop(self, terminate: bool, grace_seconds: float = STOP_GRACE_SECONDS) -> None:
         """Close its input, with SIGTERM if `terminate`, and kill it if it has not ended after a short grace."""
         if not self.exited.done() and not self._grace:
             self.input.close()
-            self._grace = self._loop.call_later(STOP_GRACE_SECONDS, self.kill)
+            self._grace = self._loop.call_later(grace_seconds, self.kill)
             if terminate:
                 system.signal_sessions([self.pid], signal.SIGTERM)
 

@@ -6,7 +6,7 @@ not: it builds those of every branch of every union at once. So the library deci
 
 import math
 import re
-from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,14 +14,13 @@ import jsonschema_rs
 
 from runic_mcp.errors import shorten
 from runic_mcp.schemas.cost import EXACT, LINEAR_STEPS, MAX_COMPILE_MS, Cost, check_cost, compile_costs, is_within
+from runic_mcp.schemas.dialects import in_standard_dialect
 from runic_mcp.schemas.index import Index
-from runic_mcp.schemas.parsing import read_json
 
 if TYPE_CHECKING:
     from runic_mcp.schemas.explain import Explainer
 
 _SMALL_VALUE_SIZE = 50_000
-_DECODED_KINDS = {"object": dict, "array": list, "any": object}
 _QUICK_STEPS = 3_000_000
 _QUICK_COMPILE_MS = 50
 _LARGE_BYTES = 2**20
@@ -32,7 +31,18 @@ class Schema:
     """A tool's input or output schema, compiled at its first use."""
 
     def __init__(self, definition: dict[str, Any]) -> None:
-        self.definition = definition
+        self._as_written = definition
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schema) and self._as_written == other._as_written
+
+    __hash__ = object.__hash__
+
+    @cached_property
+    def definition(self) -> dict[str, Any]:
+        """The schema as its author meant it."""
+        text = repr(self._as_written)
+        return in_standard_dialect(self._as_written) if "'nullable'" in text or "'pattern" in text else self._as_written
 
     @cached_property
     def _validator(self) -> jsonschema_rs.Validator:
@@ -65,7 +75,7 @@ class Schema:
                 f"it could take over {MAX_COMPILE_MS} ms to compile, which is the limit; "
                 + max(costs, key=costs.__getitem__)
             )
-        return jsonschema_rs.validator_for(self.definition, offline=True)
+        return jsonschema_rs.validator_for(self.definition, offline=True, validate_formats=False)
 
     def defect(self) -> str | None:
         """Why this is not a usable schema, if it is not."""
@@ -103,19 +113,18 @@ class Schema:
         # Only the verdict is bounded here. Explaining a refusal takes more, and decoding makes another value.
         return self.accepts(value)
 
-    def check(self, value: Any, decode: Sequence[str] = ()) -> tuple[Any, str | None]:
+    def check(self, value: Any, repair: bool = False) -> tuple[Any, str | None]:
         """The value, and what is wrong with it, if anything.
 
-        `decode` names what an argument that came as JSON text may turn into: "object", "array" or "any".
-        The value is returned as the same object unless something was decoded.
+        With `repair`, the slips that models make are undone first. The value is the same object unless one was.
         """
         if self.accepts(value):
             return value, None
-        if decode and isinstance(value, dict):
-            decoded = self.decode_strings(value, tuple(_DECODED_KINDS[kind] for kind in decode))
-            if decoded is not value and self.accepts(decoded):
-                return decoded, None
-            value = decoded
+        if repair:
+            with suppress(ValueError, RecursionError):
+                value = self._explainer.repaired(value)
+            if self.accepts(value):
+                return value, None
         return value, self.explain(value)
 
     def accepts(self, value: Any) -> bool:
@@ -134,22 +143,6 @@ class Schema:
         except ValueError as error:
             return shorten(str(error), 400)
         return "; ".join(problems) or "it does not fit the schema"
-
-    def decode_strings(self, arguments: dict[str, Any], kinds: tuple[type, ...]) -> dict[str, Any]:
-        """Read as JSON each argument that came as a string where the schema takes none, if it is of these kinds."""
-        try:
-            names = self._explainer.misplaced_strings(arguments)
-        except ValueError:
-            return arguments
-        decoded = {}
-        for name in names:
-            try:
-                value = read_json(arguments[name].encode())
-            except ValueError:
-                continue
-            if isinstance(value, kinds):
-                decoded[name] = value
-        return arguments | decoded if decoded else arguments
 
 
 _EXACT_NUMBERS = Schema(

@@ -8,7 +8,7 @@ from runic_mcp.schemas import Schema
 
 def _main() -> None:
     request = json.load(sys.stdin.buffer)
-    value, problem = Schema(request["schema"]).check(request["value"], request.get("decode", ()))
+    value, problem = Schema(request["schema"]).check(request["value"], request["repair"])
     print(json.dumps({"problem": problem} | ({} if value is request["value"] else {"value": value})))
 
 

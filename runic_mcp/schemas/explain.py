@@ -1,4 +1,4 @@
-"""Says where a value does not fit a schema, in few words and in polynomial time."""
+"""Says where a value does not fit a schema, or repairs it, in polynomial time."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,9 +9,12 @@ import jsonschema_rs
 
 from runic_mcp.errors import did_you_mean, field_path, shorten
 from runic_mcp.schemas.index import BOUNDS, REFERENCES, Index, Node, entries_of, named, subschemas
+from runic_mcp.schemas.parsing import read_json
 
 PROBLEMS_SHOWN = 10
-_DECODED_ARGUMENTS = 1000
+_REPAIRS = 2000
+_DROPPED = object()
+_PYTHON_WORDS = {"True": "true", "False": "false", "TRUE": "true", "FALSE": "false"}
 _Path = tuple[str | int, ...]
 
 _MASK = "\ufffc"
@@ -23,7 +26,6 @@ _WORDING = {
     "const": "{rule} was expected",
     "enum": "{value} is not one of {rule}",
     "pattern": "{value} does not match {rule}",
-    "format": "{value} is not a {rule}",
     "minimum": "{value} is less than the minimum of {rule}",
     "maximum": "{value} is greater than the maximum of {rule}",
     "exclusiveMinimum": "{value} is less than or equal to the minimum of {rule}",
@@ -52,7 +54,7 @@ class Explainer:
     def __init__(self, root: Node, draft: type[jsonschema_rs.Validator]) -> None:
         self._index = Index(root)
         self._draft = draft
-        self._validators = jsonschema_rs.validator_map_for(root, offline=True, mask=_MASK)
+        self._validators = jsonschema_rs.validator_map_for(root, offline=True, validate_formats=False, mask=_MASK)
         self._rules: dict[int, dict[str, jsonschema_rs.Validator]] = {}
 
     def problems(self, value: Any, limit: int) -> list[str]:
@@ -69,18 +71,54 @@ class Explainer:
                 pending = (causes + pending)[:limit]
         return list(problems)
 
-    def misplaced_strings(self, arguments: dict[str, Any]) -> set[str]:
-        """The names of the arguments that are strings where no string could fit."""
-        texts = ((name, text) for name, text in arguments.items() if isinstance(text, str))
-        first = dict(islice(texts, _DECODED_ARGUMENTS))
-        return {
-            name
-            for node in self._applied(self._index.root, arguments)
-            for schema, names in self._members(node, first)
-            for name in names
-            if not self._fits(schema, first[name])
-            and all(_refuses_type(nodes, "") for _, nodes in self._alternatives([schema], first[name]))
-        }
+    def repaired(self, value: Any) -> Any:
+        """The value without the slips that models make. What fits stays, and so does a text where one is taken.
+
+        A text is read as JSON, and null or an empty text for an optional property is taken to mean none.
+        """
+        self._repairs_left = _REPAIRS
+        return self._repaired(self._index.root, value)
+
+    def _repaired(self, schema: Any, value: Any) -> Any:
+        self._repairs_left -= 1
+        if self._repairs_left < 0 or self._fits(schema, value):
+            return value
+        if isinstance(value, str):
+            if not self._takes_none_like(schema, value):
+                return value
+            try:
+                decoded = read_json(_PYTHON_WORDS.get(value.strip(), value).encode())
+            except ValueError:
+                return value
+            is_text = isinstance(decoded, str) or self._takes_none_like(schema, decoded)
+            return value if is_text else self._repaired(schema, decoded)
+        nodes = self._applied(schema, value)
+        required = {name for node in nodes for _, name in entries_of(node.get("required"))}
+        changed: dict[Any, Any] = {}
+        for child, keys in (member for node in nodes for member in self._members(node, value)):
+            fits = self._validator(child).is_valid
+            for key in islice((key for key in keys if not fits(value[key])), max(0, self._repairs_left)):
+                is_named = isinstance(value, dict) and any(key in named(node, "properties") for node in nodes)
+                is_none = is_named and key not in required and value[key] in (None, "") and child is not False
+                repaired = (
+                    _DROPPED
+                    if is_none and self._takes_none_like(child, value[key])
+                    else self._repaired(child, value[key])
+                )
+                if repaired is not value[key]:
+                    changed[key] = repaired
+        if changed:
+            merged = {key: changed.get(key, item) for key, item in entries_of(value)}
+            kept = {key: item for key, item in merged.items() if item is not _DROPPED}
+            value = kept if isinstance(value, dict) else list(kept.values())
+        for branch in (branch for union in self._failed_unions(nodes, value) for branch in union):
+            if self._fits(schema, repaired := self._repaired(branch, value)):
+                return repaired
+        return value
+
+    def _takes_none_like(self, schema: Any, value: Any) -> bool:
+        """Whether no value of this one's JSON type could fit."""
+        return all(_refuses_type(nodes, value) for _, nodes in self._alternatives([schema], value))
 
     def _validator(self, schema: Any) -> jsonschema_rs.Validator:
         found = self._validators.get(self._index.pointers.get(id(schema), ""))
@@ -276,15 +314,18 @@ def message_of(error: jsonschema_rs.ValidationError) -> str:
 
 
 def _quoted(value: Any) -> str:
-    """The start of a value as JSON. No string is cut, since a part of a secret could not be masked."""
+    """A short value as JSON. No string is cut, since a part of a secret could not be masked.
+
+    An object is never quoted: in a result that breaks its schema, it may hold what its tool never meant to send.
+    """
     if isinstance(value, str) and len(value) > _QUOTED_LENGTH:
         return f"a string of {len(value):,} characters"
-    text = ""
-    for piece in json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).iterencode(value):
-        if len(text) + len(piece) > _QUOTED_LENGTH and not isinstance(value, str):
-            return f"{text or piece[0]}…"
-        text += piece
-    return text
+    if isinstance(value, dict) and value:
+        return "an object"
+    if isinstance(value, list) and (len(value) > 20 or any(isinstance(item, dict | list) for item in value)):
+        return "an array"
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+    return "an array" if isinstance(value, list) and len(text) > _QUOTED_LENGTH else text
 
 
 def either(problems: Iterable[str]) -> str:

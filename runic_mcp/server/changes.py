@@ -1,39 +1,71 @@
-"""Follows the files on disk, and tells the client when its tools have changed.
+"""Follows the files on disk, and tells the client when its lists, or a resource that it follows, have changed.
 
 It polls. A look costs one `stat` a file, needs no watch limits, and works for a home that does not exist yet.
 """
 
 import asyncio
 import logging
+from contextlib import suppress
+from typing import Any
 
-from mcp import ServerSession
-from mcp.server.subscriptions import InMemorySubscriptionBus, ToolsListChanged
+from mcp import ServerSession, types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.subscriptions import (
+    InMemorySubscriptionBus,
+    PromptsListChanged,
+    ResourcesListChanged,
+    ResourceUpdated,
+    ToolsListChanged,
+)
 
 from runic_mcp.catalog.registry import Registry
+from runic_mcp.errors import CallError
 from runic_mcp.host import Host
+from runic_mcp.model import Json, Package
 
 _POLL_SECONDS = 0.75
 # Long enough for most packs to be described, so that one change makes one notification.
 _DESCRIBE_PATIENCE_SECONDS = 0.7
+_UPDATES_KEPT = 1024
 
 _logger = logging.getLogger(__name__)
+
+_Event = ToolsListChanged | PromptsListChanged | ResourcesListChanged | ResourceUpdated
 
 
 class Changes:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._registry = host.catalog.registry
-        self._outline = _outline(self._registry)
-        self._has_news = self._has_listed = False
+        self._outlines = _outlines(self._registry)
+        self._outdated: set[_Event] = set()
+        self._has_listed = False
+        self._subscribed: set[str] = set()
+        self._updated: dict[str, None] = {}
+        self._handshake_session: ServerSession | None = None
+        """Reaches a client that opened with `initialize`."""
         self.bus = InMemorySubscriptionBus()
         """Reaches the subscriptions of a 2026-07-28 client."""
-        self.handshake_session: ServerSession | None = None
-        """Reaches a client that opened with `initialize`."""
+        host.supervisor.resources.on_resource_changed = self._on_resource_changed
+
+    def add_to(self, server: Server[Any]) -> None:
+        async def remember_session(context: ServerRequestContext[Any], params: object) -> None:
+            self._handshake_session = context.session
+
+        async def subscribe(context: ServerRequestContext[Any], params: types.SubscribeRequestParams) -> Json:
+            is_new = context.method == "resources/subscribe"
+            (self._subscribed.add if is_new else self._subscribed.discard)(str(params.uri))
+            return {}
+
+        server.add_notification_handler("notifications/initialized", types.NotificationParams, remember_session)
+        for method in ("resources/subscribe", "resources/unsubscribe"):
+            server.add_request_handler(method, types.SubscribeRequestParams, subscribe)
 
     def note_listing(self) -> None:
         """The first list leaves the client with nothing outdated. A later one may show it a change that is undone."""
         self._look()
-        self._has_news &= self._has_listed
+        if not self._has_listed:
+            self._outdated.clear()
         self._has_listed = True
 
     async def follow(self) -> None:
@@ -50,21 +82,55 @@ class Changes:
         self._host.supervisor.stop_unneeded()
         await self._host.supervisor.describe_missing(_DESCRIBE_PATIENCE_SECONDS, retry=True)
         self._look()
-        if self._has_news:
-            self._has_news = False
-            await self.bus.publish(ToolsListChanged())
-            if self.handshake_session:
-                await self.handshake_session.send_tool_list_changed()
+        while self._outdated:
+            await self._tell(self._outdated.pop())
 
     def _look(self) -> None:
         if self._registry is not self._host.catalog.registry:
             self._registry = self._host.catalog.registry
-            previous, self._outline = self._outline, _outline(self._registry)
-            self._has_news |= previous != self._outline
+            previous, self._outlines = self._outlines, _outlines(self._registry)
+            self._outdated |= {event for event, outline in self._outlines.items() if outline != previous[event]}
+
+    def _on_resource_changed(self, package: Package, uri: str) -> None:
+        with suppress(CallError):
+            claim = self._host.catalog.registry.resources.owner(uri)
+            if claim and claim.package.id == package.id and len(self._updated) < _UPDATES_KEPT:
+                if not self._updated:
+                    self._host.start_task(self._tell_updates())
+                self._updated[uri] = None
+
+    async def _tell_updates(self) -> None:
+        while uri := next(iter(self._updated), None):
+            del self._updated[uri]
+            await self._tell(ResourceUpdated(uri))
+
+    async def _tell(self, event: _Event) -> None:
+        await self.bus.publish(event)
+        if session := self._handshake_session:
+            match event:
+                case ToolsListChanged():
+                    await session.send_tool_list_changed()
+                case PromptsListChanged():
+                    await session.send_prompt_list_changed()
+                case ResourcesListChanged():
+                    await session.send_resource_list_changed()
+                case ResourceUpdated(uri=uri) if uri in self._subscribed:
+                    await session.send_resource_updated(uri)
 
 
-def _outline(registry: Registry) -> list[tuple[object, ...]]:
-    return [
-        (package.revision, package.choices.enabled, package.problem, package.choices.hidden_tools, *package.offer.tools)
-        for package in registry.by_id.values()
-    ]
+def _outlines(registry: Registry) -> dict[_Event, list[object]]:
+    packages = registry.by_id.values()
+    return {
+        ToolsListChanged(): [
+            (
+                package.revision,
+                package.choices.enabled,
+                package.problem,
+                package.choices.hidden_tools,
+                package.offer.tools,
+            )
+            for package in packages
+        ],
+        PromptsListChanged(): [(package.id, prompt) for package, prompt in registry.served_prompts()],
+        ResourcesListChanged(): [(package.id, resource) for package, resource in registry.resources.served],
+    }

@@ -1,40 +1,31 @@
-"""The answers to `tools/list` and `tools/call`."""
+"""The answers to a client's requests."""
 
-from functools import cached_property
+from collections.abc import Callable
 from typing import Any
 
-from mcp import types
-from mcp.server import ServerRequestContext
+from mcp import MCPError, types
+from mcp.server import Server
 
-from runic_mcp.catalog.registry import Registry
-from runic_mcp.errors import CallError
+from runic_mcp.errors import CallError, UnknownName
 from runic_mcp.host import Host
-from runic_mcp.model import Caller, Request, Result, error_as_mcp
-from runic_mcp.names import BUILTIN_ID, served_name
+from runic_mcp.model import CALL_TOOL, COMPLETE, GET_PROMPT, READ_RESOURCE, Caller, Json, Request, Result, error_as_mcp
+from runic_mcp.server.callers import MODERN_VERSION, Callers, Context
 from runic_mcp.server.changes import Changes
-from runic_mcp.server.listing import listed_tool
-from runic_mcp.server.progress import ProgressRelay
-from runic_mcp.server.search import CALL, DEFAULT_MATCHES, SEARCH, SearchIndex
+from runic_mcp.server.listing import Listing
+from runic_mcp.server.search import SEARCH_TOOLS, call_search_tool
 
 LIST_PATIENCE_SECONDS = 3.0
 
-_SEARCH_NAME, _CALL_NAME = f"{BUILTIN_ID}_{SEARCH.name}", f"{BUILTIN_ID}_{CALL.name}"
+_RESOURCE_NOT_FOUND = -32002  # Until 2026-07-28.
 # 2026-07-28 requires these, and the SDK drops them for earlier revisions.
 _COMPLETE = {"resultType": "complete"}
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
-_NOBODY = Caller()
-
-
-class _Listing:
-    """What is worked out once for a registry."""
-
-    def __init__(self, registry: Registry) -> None:
-        self.registry = registry
-        self.tools = [listed_tool(served_name(package.id, tool.name), tool) for package, tool in registry.served()]
-
-    @cached_property
-    def index(self) -> SearchIndex:
-        return SearchIndex(self.tools)
+_LISTS: dict[str, Callable[[Listing], Json]] = {
+    "tools/list": lambda listing: {"tools": listing.tools},
+    "prompts/list": lambda listing: {"prompts": listing.prompts},
+    "resources/list": lambda listing: {"resources": listing.resources},
+    "resources/templates/list": lambda listing: {"resourceTemplates": listing.templates},
+}
 
 
 class Handlers:
@@ -42,47 +33,85 @@ class Handlers:
         self._host = host
         self._changes = changes
         self._search = search
-        self._listing: _Listing | None = None
+        self._callers = Callers(host.start_task)
+        self._listing: Listing | None = None
 
-    async def list_tools(self, context: ServerRequestContext[Any], params: object) -> dict[str, Any]:
-        tools = (await self._current_listing()).tools
-        self._changes.note_listing()
-        if self._search:
-            tools = [tool for tool in tools if tool["name"].startswith(f"{BUILTIN_ID}_")]
-            tools += [listed_tool(_SEARCH_NAME, SEARCH), listed_tool(_CALL_NAME, CALL)]
-        return {"tools": tools} | _COMPLETE | _NOT_CACHED
+    def add_to(self, server: Server[Any]) -> None:
+        for method in _LISTS:
+            server.add_request_handler(method, types.PaginatedRequestParams, self._list)
+        server.add_request_handler(CALL_TOOL, types.CallToolRequestParams, self._call_tool)
+        server.add_request_handler(READ_RESOURCE, types.ReadResourceRequestParams, self._read_resource)
+        server.add_request_handler(GET_PROMPT, types.GetPromptRequestParams, self._get_prompt)
+        server.add_request_handler(COMPLETE, types.CompleteRequestParams, self._complete)
 
-    async def call_tool(
-        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> dict[str, Any]:
-        request = Request("tools/call", params.name, params.arguments or {})
-        relay = ProgressRelay(context.session) if context.meta and "progress_token" in context.meta else None
-        try:
-            try:
-                answer = (await self._call(request, relay or _NOBODY, context.request or 0)).as_mcp()
-            except CallError as error:
-                answer = error_as_mcp(str(error))
-            if relay:
-                await relay.flush()
-            return answer | _COMPLETE
-        finally:
-            if relay:
-                relay.abandon()
-
-    async def _call(self, request: Request, caller: Caller, size: int) -> Result:
-        if self._search and request.name == _SEARCH_NAME:
-            arguments = await self._host.checker.arguments(request, SEARCH, is_quick=True)
-            index = (await self._current_listing()).index
-            matches = index.search(arguments["query"], int(arguments.get("limit", DEFAULT_MATCHES)))
-            return Result.of_value({"tools": matches})
-        if self._search and request.name == _CALL_NAME:
-            arguments = await self._host.checker.arguments(request, CALL, is_quick=True)
-            request = request._replace(name=arguments["tool"], arguments=arguments.get("arguments", {}))
-        return await self._host.send(request, caller, size)
-
-    async def _current_listing(self) -> _Listing:
+    async def listing(self) -> Listing:
         self._host.catalog.refresh()
         await self._host.supervisor.describe_missing(LIST_PATIENCE_SECONDS)
         if not self._listing or self._listing.registry is not self._host.catalog.registry:
-            self._listing = _Listing(self._host.catalog.registry)
+            self._listing = Listing(self._host.catalog.registry, self._search)
         return self._listing
+
+    async def _list(self, context: Context, params: types.PaginatedRequestParams) -> Json:
+        if params.cursor:
+            raise MCPError(types.INVALID_PARAMS, "This cursor is not one of ours. Every list comes whole, with none.")
+        listing = await self.listing()
+        self._changes.note_listing()
+        return _LISTS[context.method](listing) | _COMPLETE | _NOT_CACHED
+
+    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Json:
+        is_search = self._search and params.name in SEARCH_TOOLS
+        request = Request(CALL_TOOL, params.name, params.arguments or {}, None, _meta_of(context))
+        try:
+            result = await self._callers.run(context, self._send_search if is_search else self._host.send, request)
+        except CallError as error:
+            if isinstance(error, UnknownName) and not is_search:
+                raise _as_protocol_error(error) from None
+            return error_as_mcp(str(error)) | _COMPLETE
+        return result.as_mcp() | _COMPLETE if isinstance(result, Result) else result
+
+    async def _send_search(self, request: Request, caller: Caller, size: int) -> Result:
+        return await call_search_tool(self._host, self.listing, request, caller, size)
+
+    async def _read_resource(self, context: Context, params: types.ReadResourceRequestParams) -> Json:
+        try:
+            request = Request(READ_RESOURCE, "", {}, str(params.uri) or " ", _meta_of(context))
+            result = await self._callers.run(context, self._host.send, request)
+        except UnknownName as error:
+            code = types.INVALID_PARAMS if context.protocol_version >= MODERN_VERSION else _RESOURCE_NOT_FOUND
+            raise MCPError(code, str(error), {"uri": str(params.uri)}) from None
+        except CallError as error:
+            raise _as_protocol_error(error) from None
+        return result.as_mcp(READ_RESOURCE) | _COMPLETE | _NOT_CACHED if isinstance(result, Result) else result
+
+    async def _get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> Json:
+        try:
+            request = Request(GET_PROMPT, params.name, dict(params.arguments or {}), None, _meta_of(context))
+            result = await self._callers.run(context, self._host.send, request)
+        except CallError as error:
+            raise _as_protocol_error(error) from None
+        return result.as_mcp(GET_PROMPT) | _COMPLETE if isinstance(result, Result) else result
+
+    async def _complete(self, context: Context, params: types.CompleteRequestParams) -> Json:
+        others = (params.context and params.context.arguments) or {}
+        arguments = {"argument": {"name": params.argument.name, "value": params.argument.value}, "others": others}
+        name, uri = (params.ref.name, None) if params.ref.type == "ref/prompt" else ("", params.ref.uri)
+        try:
+            result = await self._host.send(Request(COMPLETE, name, arguments, uri), Caller())
+        except CallError as error:
+            raise _as_protocol_error(error) from None
+        return {"completion": result.value} | _COMPLETE
+
+
+def _meta_of(context: Context) -> Json | None:
+    """What the client says beside the request, without what is only for us."""
+    meta = context.params and context.params.get("_meta")
+    if not meta:
+        return None
+    return {
+        key: value for key, value in meta.items() if not key.startswith(("io.modelcontextprotocol/", "progressToken"))
+    }
+
+
+def _as_protocol_error(error: CallError) -> MCPError:
+    code = types.INVALID_PARAMS if error.outcome == "refused" else types.INTERNAL_ERROR
+    return MCPError(code, str(error).encode(errors="backslashreplace").decode())

@@ -3,11 +3,11 @@
 import json
 import re
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 from mcp import types
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from runic_mcp.model import REQUEST_LIMIT_BYTES
 
@@ -56,12 +56,7 @@ class LineSplitter:
 
 def parse_line(line: Line) -> types.JSONRPCMessage:
     """The message, or Refused with the reply to send."""
-    if line.too_long:
-        raise Refused(line, types.INVALID_REQUEST, f"The request is past the limit of {REQUEST_LIMIT_BYTES >> 20} MiB")
-    try:
-        document = from_json(line.data, allow_inf_nan=False)
-    except ValueError as error:
-        raise Refused(line, types.PARSE_ERROR, f"Parse error: {error}") from None
+    document = _parse_json(line)
     try:
         match document:
             case {"id": _, "method": str(method)} if not method.startswith("notifications/"):
@@ -70,6 +65,25 @@ def parse_line(line: Line) -> types.JSONRPCMessage:
                 return types.jsonrpc_message_adapter.validate_python(document, by_name=False)
     except ValueError:
         raise Refused(line, types.INVALID_REQUEST, "Invalid request: this is not a JSON-RPC 2.0 message") from None
+
+
+def split_batch(line: Line) -> list[tuple[types.RequestId | None, Line]]:
+    """Each message as a line of its own, with its id if it is a request."""
+    members = _parse_json(line)
+    if not members or any(isinstance(member, list) for member in members):
+        raise Refused(line, types.INVALID_REQUEST, "Invalid request: a batch is a list of one or more messages")
+    lines = [Line(bytearray(to_json(member))) for member in members]
+    is_request = (isinstance(member, dict) and "method" in member for member in members)
+    return [(_find_id(line.data) if asks else None, line) for asks, line in zip(is_request, lines, strict=True)]
+
+
+def _parse_json(line: Line) -> Any:
+    if line.too_long:
+        raise Refused(line, types.INVALID_REQUEST, f"The request is past the limit of {REQUEST_LIMIT_BYTES >> 20} MiB")
+    try:
+        return from_json(line.data, allow_inf_nan=False)
+    except ValueError as error:
+        raise Refused(line, types.PARSE_ERROR, f"Parse error: {error}") from None
 
 
 def encode_line(message: types.JSONRPCMessage) -> bytes:

@@ -1,9 +1,16 @@
-"""A tool as clients are told of it. Strict clients drop every tool over one schema that they cannot read."""
+"""What clients are told of the packages. Strict clients drop every tool over one schema that they cannot read."""
 
+from functools import cached_property
 from typing import Any
 
 from plugins_sdk._schemas import JsonSchema, map_children, walk
-from runic_mcp.model import Tool
+from runic_mcp.catalog.registry import Registry
+from runic_mcp.model import Json, Tool
+from runic_mcp.names import BUILTIN_ID, served_name
+from runic_mcp.server.search import SEARCH_TOOLS, SearchIndex
+
+# Claude Code cuts the instructions here.
+INSTRUCTIONS_LENGTH = 2048
 
 # Clients check results with validators of their own, whose drafts, formats and regular expressions differ from ours.
 # They are shown only what all validators read alike. The host checks the whole schema.
@@ -13,6 +20,56 @@ _READ_ALIKE = frozenset(
     | {"minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "propertyNames"}
     | {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"}
 )
+
+
+class Listing:
+    """What is worked out once for a registry. With `search`, the packages' tools are found and not listed."""
+
+    def __init__(self, registry: Registry, search: bool) -> None:
+        self.registry = registry
+        self._search = search
+        self.prompts = [
+            prompt.listing | {"name": served_name(package.id, prompt.name)}
+            for package, prompt in registry.served_prompts()
+        ]
+        self.resources = [resource.listing for _, resource in registry.resources.served if not resource.is_template]
+        self.templates = [resource.listing for _, resource in registry.resources.served if resource.is_template]
+
+    @cached_property
+    def tools(self) -> list[Json]:
+        if not self._search:
+            return self._all_tools
+        can_read = self.prompts or self.resources or self.templates
+        finders = [listed_tool(name, tool) for name, tool in SEARCH_TOOLS.items() if tool.name != "read" or can_read]
+        return [tool for tool in self._all_tools if tool["name"].startswith(f"{BUILTIN_ID}_")] + finders
+
+    @cached_property
+    def index(self) -> SearchIndex:
+        return SearchIndex(tools=self._all_tools, resources=self.resources + self.templates, prompts=self.prompts)
+
+    @cached_property
+    def instructions(self) -> str:
+        """Each package's own, under its id. If they are too long together, the longest are cut."""
+        registry = self.registry
+        served = (*registry.served(), *registry.served_prompts(), *registry.resources.served)
+        packages = {package.id: package for package, _ in served if package.id != BUILTIN_ID}
+        texts = [f"{p.id}: {p.offer.instructions.strip()}" for p in packages.values() if p.offer.instructions.strip()]
+        if self._search and packages:
+            texts.insert(0, f"Use runic_search to find what these packages offer: {', '.join(packages)}.")
+        room, shares = INSTRUCTIONS_LENGTH - 2 * len(texts), {}
+        for count, index in enumerate(sorted(range(len(texts)), key=lambda index: len(texts[index].encode()))):
+            shares[index] = min(len(texts[index].encode()), max(0, room) // (len(texts) - count))
+            room -= shares[index]
+        return "\n\n".join(filter(None, (_cut(text, shares[index]) for index, text in enumerate(texts))))
+
+    @cached_property
+    def _all_tools(self) -> list[Json]:
+        return [listed_tool(served_name(package.id, tool.name), tool) for package, tool in self.registry.served()]
+
+
+def _cut(text: str, size: int) -> str:
+    data = text.encode()
+    return text if len(data) <= size else data[: size - 3].decode(errors="ignore") + "…" if size > 3 else ""
 
 
 def listed_tool(name: str, tool: Tool) -> dict[str, Any]:

@@ -5,8 +5,7 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from mcp import types
-from mcp.server import NotificationOptions, Server, ServerRequestContext
+from mcp.server import NotificationOptions, Server
 from mcp.server.subscriptions import ListenHandler
 
 from runic_mcp import __version__
@@ -16,22 +15,39 @@ from runic_mcp.server.handlers import Handlers
 from runic_mcp.server.stdio import Stdio
 
 SERVER_NAME = "runic"
+NOTIFICATIONS = NotificationOptions(tools_changed=True, prompts_changed=True, resources_changed=True)
 
 _CLIENT_POLL_SECONDS = 1.0
 
 
 async def serve(host: Host, search: bool, client_has_gone: Callable[[], bool]) -> None:
-    changes = Changes(host)
-    server = _build_server(Handlers(host, changes, search), changes)
-    stdio = Stdio(host.may_start_calls)
+    server, subscriptions = await build_server(host, search)
+    stdio = Stdio(host.may_start_calls, before_ending=subscriptions.close)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stdio.stop)
-    host.start_task(changes.follow())
     host.start_task(_stop_with_the_client(stdio, client_has_gone))
     try:
-        await server.run(stdio, stdio, server.create_initialization_options(NotificationOptions(tools_changed=True)))
+        while True:
+            await server.run(stdio, stdio, server.create_initialization_options(NOTIFICATIONS))
+            if not stdio.starts_again():
+                break
     finally:
         await stdio.close()
+
+
+async def build_server(host: Host, search: bool) -> tuple[Server[Any], ListenHandler]:
+    """The SDK's server with our handlers, for any transport. It follows changes until the host is closed."""
+    changes = Changes(host)
+    handlers, subscriptions = Handlers(host, changes, search), ListenHandler(changes.bus)
+    instructions = (await handlers.listing()).instructions or None
+    server: Server[Any] = Server(
+        SERVER_NAME, version=__version__, instructions=instructions, on_subscriptions_listen=subscriptions
+    )
+    server.middleware.clear()  # Tracing costs time on every call, and the host has no exporter.
+    handlers.add_to(server)
+    changes.add_to(server)
+    host.start_task(changes.follow())
+    return server, subscriptions
 
 
 async def _stop_with_the_client(stdio: Stdio, client_has_gone: Callable[[], bool]) -> None:
@@ -39,15 +55,3 @@ async def _stop_with_the_client(stdio: Stdio, client_has_gone: Callable[[], bool
     while stdio.has_reader() and not client_has_gone():
         await asyncio.sleep(_CLIENT_POLL_SECONDS)
     stdio.stop()
-
-
-def _build_server(handlers: Handlers, changes: Changes) -> Server[Any]:
-    async def remember_session(context: ServerRequestContext[Any], params: object) -> None:
-        changes.handshake_session = context.session
-
-    server: Server[Any] = Server(SERVER_NAME, version=__version__, on_subscriptions_listen=ListenHandler(changes.bus))
-    server.middleware.clear()  # Tracing costs time on every call, and the host has no exporter.
-    server.add_request_handler("tools/list", types.PaginatedRequestParams, handlers.list_tools)
-    server.add_request_handler("tools/call", types.CallToolRequestParams, handlers.call_tool)
-    server.add_notification_handler("notifications/initialized", types.NotificationParams, remember_session)
-    return server

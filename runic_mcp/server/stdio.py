@@ -8,16 +8,17 @@ client that does not read its answers stops it for good. End-of-file is held bac
 import asyncio
 import os
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import anyio
 from mcp import types
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
 from runic_mcp.process.pipes import PipeReader, PipeWriter
-from runic_mcp.server.lines import Line, LineSplitter, Refused, encode_line, parse_line
+from runic_mcp.server.lines import Line, LineSplitter, Refused, encode_line, parse_line, split_batch
 
 FINISH_SECONDS = 3.0
 
@@ -27,11 +28,24 @@ _PACED_BYTES = 32 * 2**20
 _PACING_SECONDS = 1.0
 _READ_AHEAD_BYTES = 2**16
 _BACKLOG_BYTES = 2**20
+_BATCH_VERSION = "2025-03-26"  # The only revision that has batches.
+_SUBSCRIPTIONS_END_SECONDS = 0.5
+
+
+class _Batch(NamedTuple):
+    unanswered: set[types.RequestId]
+    answers: list[bytes]
 
 
 class Stdio:
-    def __init__(self, has_room: asyncio.Event) -> None:
-        """`has_room` is kept set while the client takes what is written."""
+    def __init__(self, has_room: asyncio.Event, before_ending: Callable[[], None]) -> None:
+        """`has_room` is kept set while the client takes what is written. `before_ending` ends the subscriptions."""
+        self._before_ending = before_ending
+        self._subscriptions: set[types.RequestId] = set()
+        self._version: str | None = None
+        """The revision that `initialize` asked for, or "" after an opening without it."""
+        self._must_start_again = False
+        self._batches: dict[types.RequestId, _Batch] = {}
         self._has_room = has_room
         self._loop = asyncio.get_running_loop()
         self._splitter = LineSplitter()
@@ -53,6 +67,11 @@ class Stdio:
         self._has_room.set()
         self._wake()
 
+    def starts_again(self) -> bool:
+        """Whether the stream ended only because a client that opened as a 2026-07-28 one now sends `initialize`."""
+        again, self._must_start_again = self._must_start_again, False
+        return again
+
     def has_reader(self) -> bool:
         return self._output.has_reader()
 
@@ -73,15 +92,29 @@ class Stdio:
             if self._lines and self._can_take_more():
                 line = self._take_line()
                 try:
-                    return self._admit(parse_line(line), len(line.data))
+                    if self._version == _BATCH_VERSION and line.data.lstrip().startswith(b"["):
+                        self._open_batch(line)
+                        continue
+                    message = parse_line(line)
                 except Refused as refusal:
                     self._write(refusal.reply)
-            elif self._input_ended and not self._lines:
+                    continue
+                if isinstance(message, types.JSONRPCRequest) and not self._version:
+                    if message.method == "initialize" and self._version == "":
+                        self._version, self._must_start_again = None, True
+                        self._put_back([line])
+                        await self._let_calls_finish()
+                        await self._end_subscriptions()
+                        raise anyio.EndOfStream
+                    is_handshake = message.method == "initialize"
+                    self._version = str((message.params or {}).get("protocolVersion")) if is_handshake else ""
+                return self._admit(message, len(line.data))
+            if self._input_ended and not self._lines:
                 await self._let_calls_finish()
                 break
-            else:
-                await self._changed()
+            await self._changed()
         self._input_ended = True
+        await self._end_subscriptions()
         raise anyio.EndOfStream
 
     async def send(self, item: SessionMessage, /) -> None:
@@ -128,6 +161,32 @@ class Stdio:
             self._input.resume()
         return line
 
+    def _put_back(self, lines: list[Line]) -> None:
+        self._lines.extendleft(reversed(lines))
+        self._unread_bytes += sum(len(line.data) for line in lines)
+
+    def _open_batch(self, line: Line) -> None:
+        """Its messages are taken one by one, and their answers are written together."""
+        members = split_batch(line)
+        batch = _Batch({request_id for request_id, _ in members if request_id is not None}, [])
+        self._batches |= dict.fromkeys(batch.unanswered, batch)
+        self._put_back([member for _, member in members])
+
+    def _close_in_batch(self, request_id: types.RequestId, answer: bytes | None) -> bytes:
+        """What to write now."""
+        batch = self._batches.pop(request_id)
+        batch.unanswered.discard(request_id)
+        batch.answers.extend([answer.rstrip()] if answer else [])
+        return b"[%s]\n" % b",".join(batch.answers) if batch.answers and not batch.unanswered else b""
+
+    async def _end_subscriptions(self) -> None:
+        """Each gets its result, which tells the client that the end is meant."""
+        self._before_ending()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SUBSCRIPTIONS_END_SECONDS):
+                while self._subscriptions:
+                    await self._changed()
+
     def _can_take_more(self) -> bool:
         load = max(self._open_count / _PACED_REQUESTS, self._open_bytes / _PACED_BYTES)
         if self._pacing and load < 2 / 3:
@@ -145,19 +204,26 @@ class Stdio:
             self._pacing = self._loop.call_later(_PACING_SECONDS, self._stop_pacing)
 
     def _admit(self, message: types.JSONRPCMessage, size: int) -> SessionMessage:
-        # A subscription stays open for good, so it is no call to wait for.
-        if not isinstance(message, types.JSONRPCRequest) or message.method == "subscriptions/listen":
+        if not isinstance(message, types.JSONRPCRequest):
             return SessionMessage(message)
-        self._open.setdefault(message.id, []).append(size)
-        self._open_count += 1
-        self._open_bytes += size
+        if message.method == "subscriptions/listen":  # It stays open for good, so it is no call to wait for.
+            self._subscriptions.add(message.id)
+        else:
+            self._open.setdefault(message.id, []).append(size)
+            self._open_count += 1
+            self._open_bytes += size
         on_cancelled = partial(self._cancelled, message.id)
         return SessionMessage(message, ServerMessageMetadata(request_context=size, on_request_unanswered=on_cancelled))
 
     async def _cancelled(self, request_id: types.RequestId) -> None:
+        if request_id in self._batches:
+            self._output.write(self._close_in_batch(request_id, None))
         self._settle(request_id)
 
     def _settle(self, request_id: types.RequestId | None) -> None:
+        if request_id in self._subscriptions:
+            self._subscriptions.discard(request_id)
+            self._wake()
         if request_id is not None and (sizes := self._open.get(request_id)):
             self._open_count -= 1
             self._open_bytes -= sizes.pop()
@@ -173,7 +239,14 @@ class Stdio:
                     await self._changed()
 
     def _write(self, message: types.JSONRPCMessage) -> None:
-        self._output.write(encode_line(message))
+        data = encode_line(message)
+        if (
+            self._batches
+            and isinstance(message, types.JSONRPCResponse | types.JSONRPCError)
+            and message.id in self._batches
+        ):
+            data = self._close_in_batch(message.id, data)
+        self._output.write(data)
         if self._output.backlog_bytes > _BACKLOG_BYTES and not self._stopping:
             self._has_room.clear()
 

@@ -107,6 +107,7 @@ def read_folder(path: str, source: str = REGISTERED, found_at: str | None = None
         offer=offer_of_manifest(manifest),
         timeout_seconds=manifest.get("timeoutSeconds"),
         system_environment=manifest.get("systemEnvironment", False),
+        has_data_folder=manifest.get("dataFolder", False),
     )
     return with_module(found, manifest["module"]) if "module" in manifest else found
 

@@ -1,4 +1,4 @@
-"""The rules of `runic-mcp-plugin.json`. A pack's description has the same form, and meets the same rules."""
+"""The rules of `runic-mcp-plugin.json`, and of the descriptions that packages' processes give in the same form."""
 
 import json
 import os
@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from plugins_sdk._channel import MANIFEST_NAME
-from runic_mcp.errors import Problem, RunicError, field_path
-from runic_mcp.model import Json, Offer, Setting, Tool
+from runic_mcp.errors import CallError, Problem, RunicError, field_path, joined, shorten
+from runic_mcp.model import Json, Offer, Prompt, Resource, Setting, Tool
 from runic_mcp.names import BUILTIN_ID, ID_PATTERN, ID_RULE, SETTING_NAME_PATTERN
 from runic_mcp.schemas import Schema
 from runic_mcp.schemas.cost import MAX_COMPILE_MS
@@ -47,6 +47,7 @@ _TOOLS = {
             "title": _ANY_TEXT,
             "inputSchema": _OBJECT_SCHEMA,
             "outputSchema": _OBJECT_SCHEMA,
+            "returns": {"rule": '"value" or "content"', "enum": ["value", "content"]},
             "timeoutSeconds": SECONDS_RULE,
             "annotations": {
                 "rule": "an object",
@@ -71,7 +72,23 @@ _SETTINGS = {
         },
     },
 }
-_DESCRIPTION = FileFormat({"properties": {"tools": _TOOLS, "settings": _SETTINGS}})
+_CODE_NAME = {
+    "rule": "up to 100 letters, digits, hyphens and underscores",
+    "type": "string",
+    "pattern": "^[A-Za-z0-9_-]{1,100}$",
+}
+_URI = {"rule": "a URI with a scheme, such as notes://today", "type": "string", "pattern": r"^[A-Za-z][A-Za-z0-9+.-]*:"}
+_LABELS = dict.fromkeys(("title", "description", "mimeType"), _ANY_TEXT)
+_TOOL: Any = _TOOLS["items"]
+_DESCRIBED = {
+    "tool": FileFormat(
+        _TOOL
+        | {"required": ["name", "inputSchema"], "properties": _TOOL["properties"] | _LABELS | {"name": _CODE_NAME}}
+    ),
+    "resource": FileFormat({"properties": {"name": _ANY_TEXT, "uri": _URI, "uriTemplate": _URI, **_LABELS}}),
+    "prompt": FileFormat({"properties": {"name": _CODE_NAME, **_LABELS}}),
+}
+_DESCRIBED_SETTINGS = FileFormat({"properties": {"settings": _SETTINGS}})
 _MANIFEST = FileFormat(
     {
         "rule": "a JSON object",
@@ -86,6 +103,8 @@ _MANIFEST = FileFormat(
             "module": _FILE | {"rule": "the relative path of a .py file", "pattern": r"^[^/\x00][^\x00]*\.py$"},
             "timeoutSeconds": SECONDS_RULE,
             "systemEnvironment": SWITCH_RULE,
+            "dataFolder": SWITCH_RULE,
+            "instructions": _ANY_TEXT,
             "tools": _TOOLS | {"minItems": 1},
             "settings": _SETTINGS,
         },
@@ -128,16 +147,26 @@ def manifest_problems(manifest: Any, folder: Path) -> list[Problem]:
     return problems + _tool_problems(manifest.get("tools"))
 
 
-def description_problems(description: Json) -> list[Problem]:
-    """The broken rules in what a package's code describes, with each tool under its name."""
-    problems = []
-    for problem in _DESCRIPTION.problems(description) + _tool_problems(description["tools"]):
-        match problem.path:
-            case ("tools", int(index), _, *_):
-                rest = problem.message.removeprefix(f"{field_path(problem.path[:2])}.")
-                problem = problem._replace(message=f"tool {description['tools'][index]['name']}: {rest}")
-        problems.append(problem)
-    return problems
+def usable_part(description: Json) -> Json:
+    """The description with each item that breaks a rule moved to `leftOut`. A fault of the whole is a CallError."""
+    problems = _DESCRIBED_SETTINGS.problems(description)
+    tool_problems = _tool_problems(description["tools"])
+    if problems := problems + [problem for problem in tool_problems if not problem.path[1:]]:
+        raise CallError(joined(problems))
+    usable, left_out = dict(description), list(description.get("leftOut", ()))
+    for kind, rules in _DESCRIBED.items():
+        usable[f"{kind}s"] = []
+        for index, entry in enumerate(description.get(f"{kind}s", ())):
+            causes = [problem.message for problem in rules.problems(entry)]
+            for problem in tool_problems if kind == "tool" else ():
+                if problem.path[1] == index:
+                    causes.append(problem.message.removeprefix(f"{field_path(problem.path[:2])}."))
+            if causes:
+                name = str(entry.get("name"))
+                left_out.append(["invalid", f"{kind} {shorten(name)}: {'; '.join(causes)}", [kind, name]])
+            else:
+                usable[f"{kind}s"].append(entry)
+    return usable | {"leftOut": left_out}
 
 
 def problems_in(problems: list[Problem], *keys: str) -> list[Problem]:
@@ -148,30 +177,42 @@ def problems_in(problems: list[Problem], *keys: str) -> list[Problem]:
 def offer_of_manifest(manifest: Json) -> Offer:
     """Read a manifest that has no problems."""
     tools = {entry["name"]: _as_tool(entry, "never") for entry in manifest["tools"]}
-    return Offer(tools, tuple(_as_setting(entry, None) for entry in manifest.get("settings", ())))
+    settings = tuple(_as_setting(entry, None) for entry in manifest.get("settings", ()))
+    return Offer(tools, settings, instructions=manifest.get("instructions", ""))
 
 
 def offer_of_description(description: Json) -> Offer:
     """Read what a package's own process said of it, which has a manifest's form and some more keys."""
     return Offer(
-        {entry["name"]: _as_tool(entry, entry.get("wraps", "never")) for entry in description["tools"]},
-        tuple(_as_setting(entry, entry.get("default")) for entry in description.get("settings", ())),
-        tuple(Problem(code, message, tuple(path)) for code, message, path in description.get("settingsProblems", ())),
-        tuple(description.get("guardHooks", ())),
-        tuple(description.get("unregisteredTools", ())),
+        tools={entry["name"]: _as_tool(entry, entry.get("wraps", "never")) for entry in description["tools"]},
+        settings=tuple(_as_setting(entry, entry.get("default")) for entry in description.get("settings", ())),
+        settings_problems=_as_problems(description.get("settingsProblems", ())),
+        guard_hooks=tuple(description.get("guardHooks", ())),
+        resources=tuple(
+            Resource(entry["name"], entry.get("uri") or entry["uriTemplate"], "uri" not in entry, entry)
+            for entry in description.get("resources", ())
+        ),
+        prompts={entry["name"]: Prompt(entry["name"], entry) for entry in description.get("prompts", ())},
+        instructions=description.get("instructions", ""),
+        left_out=_as_problems(description.get("leftOut", ())),
     )
+
+
+def _as_problems(entries: Any) -> tuple[Problem, ...]:
+    return tuple(Problem(code, message, tuple(path)) for code, message, path in entries)
 
 
 def _as_tool(entry: Json, wraps: Any) -> Tool:
     return Tool(
         name=entry["name"],
-        description=entry["description"],
+        description=entry.get("description", ""),
         input_schema=Schema(entry["inputSchema"]),
         output_schema=Schema(entry["outputSchema"]) if "outputSchema" in entry else None,
         title=entry.get("title"),
         annotations=entry.get("annotations"),
         timeout_seconds=entry.get("timeoutSeconds"),
         wraps=wraps,
+        returns_content=entry.get("returns") == "content",
     )
 
 

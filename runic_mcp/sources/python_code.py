@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from plugins_sdk import _channel
-from runic_mcp.model import DEFAULT_LIMITS, Program, Stamps
+from runic_mcp.model import ANSWER_TIMEOUT_SECONDS, DEFAULT_LIMITS, Program, Stamps
 from runic_mcp.process.system import default_memory_limit_mb
 from runic_mcp.store.files import stamp, take_stamps
 
@@ -36,8 +36,13 @@ class PythonCode(Program):
         return self.target
 
     def default_limits(self) -> Mapping[str, float]:
-        memory = default_memory_limit_mb()
-        return {**DEFAULT_LIMITS, "load_timeout_seconds": 15, "max_output_bytes": 8 * 2**20, "max_memory_mb": memory}
+        return {
+            **DEFAULT_LIMITS,
+            "load_timeout_seconds": 15,
+            "answer_timeout_seconds": ANSWER_TIMEOUT_SECONDS,
+            "max_output_bytes": 8 * 2**20,
+            "max_memory_mb": default_memory_limit_mb(),
+        }
 
     def fingerprint(self) -> Any:
         return [self.target, self.python, _SDK]

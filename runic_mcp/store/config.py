@@ -22,6 +22,7 @@ LIMIT_RULES = {
     "timeout_seconds": SECONDS_RULE,
     "load_timeout_seconds": SECONDS_RULE,
     "queue_timeout_seconds": SECONDS_RULE,
+    "answer_timeout_seconds": SECONDS_RULE,
     "max_concurrent_calls": _COUNT_RULE,
     "max_output_bytes": _COUNT_RULE,
     "max_memory_mb": _COUNT_RULE,

@@ -30,6 +30,12 @@ class Home:
         chosen = os.environ.get("RUNIC_HOME")
         return cls(Path(os.path.expanduser(chosen)).absolute() if chosen else default_root())
 
+    def data_folder(self, package_id: str, origin: str) -> Path:
+        """Like a setting, it is bound to the origin too, so that a newcomer with the same id inherits nothing."""
+        from hashlib import sha256
+
+        return self.root / "mcp-data" / f"{package_id}-{sha256(os.fsencode(origin)).hexdigest()[:12]}"
+
     @contextmanager
     def lock(self, name: str = "state", wait_seconds: float = _LOCK_WAIT_SECONDS) -> Iterator[None]:
         """Keep other processes from changing the files that `name` stands for."""

@@ -60,5 +60,5 @@ def test_a_disabled_pack_is_checked_and_a_warning_fails_only_when_strict(box):
     box.pack("p", "def bare(): ...", tools="bare")
     assert "tool bare has no docstring" in findings(box, "p", status=0)[0]
     box.run("validate", "p", "--strict", status=1)
-    box.pack("q", "def BadName(): 'Doc.'", tools="BadName")
-    assert "tool BadName: name must be a lower-case letter" in findings(box, "q", status=1)[0]
+    box.pack("q", "def bad(): 'Doc.'", tools="tool(name='bad name')(bad)")
+    assert "tool bad name: name must be up to 100 letters" in findings(box, "q", status=1)[0]

@@ -111,7 +111,7 @@ def test_arguments_are_checked_first_and_json_strings_are_decoded_only_where_no_
     }
     schema = {"type": "object", "properties": properties, "$defs": {"thing": {"type": "object"}}}
     folder = odd("touch pids; cat", tool={"inputSchema": schema})
-    assert 'count: "3" is not of type "integer"' in client.error("odd_run", count="3")
+    assert 'count: "three" is not of type "integer"' in client.error("odd_run", count="three")
     assert not (folder / "pids").exists()
     given = client.call("odd_run", list="[1]", maybe='{"a": 1}', text="[1]", either="[1]")["arguments"]
     assert given == {"list": [1], "maybe": {"a": 1}, "text": "[1]", "either": "[1]"}

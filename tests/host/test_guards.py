@@ -170,5 +170,6 @@ def test_a_call_that_is_handed_to_a_fresh_worker_passes_each_guard_once(box):
     box.run("enable", "g", "--guard")
     client = box.serve()
     client.begin("p_block")
-    assert [client.call("p_pid")] != pids_in(box.work / "pids")
+    (blocked,) = pids_in(box.work / "pids")
+    assert client.call("p_pid") != blocked
     assert (box.work / "seen").read_text().split() == ["p_block", "p_pid"]

@@ -178,7 +178,7 @@ def test_a_package_goes_with_its_link_unless_it_was_also_added(box):
     assert client.call("linked_run") == client.call("added_run") == {}
     for link in list(box.home.packages_folder.iterdir()):
         link.unlink()
-    assert "There is no tool" in client.error("linked_run")
+    assert "There is no tool" in client.refusal("tools/call", name="linked_run")["message"]
     assert [row[:3] for row in box.rows()[2:]] == [
         ["added", "enabled", "registered"],
         ["added_run", "enabled", "The added"],

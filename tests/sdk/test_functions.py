@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from plugins_sdk import Context, Image, ToolError, tool
-from plugins_sdk._function import ToolFunction
+from plugins_sdk._offers import ToolFunction
 from plugins_sdk._results import Fault, reply_with
 from runic_mcp.authoring.portability import portability_findings
 from runic_mcp.schemas import Schema

@@ -45,6 +45,6 @@ def test_search_stands_in_for_a_thousand_tools(box):
 
 @pytest.mark.parametrize("query", ['crop" OR name:*', "NEAR(crop", "cro", "image_crop", "-crop \0"])
 def test_a_query_stays_text(query):
-    index = SearchIndex([entry("image_resize", "Resize."), entry("image_crop", "Crop.")])
-    assert index.search(query, 1)[0]["name"] == "image_crop"
-    assert index.search('"*()', 1) == []
+    index = SearchIndex(tools=[entry("image_resize", "Resize."), entry("image_crop", "Crop.")])
+    assert index.search(query, 1)["tools"][0]["name"] == "image_crop"
+    assert index.search('"*()', 1) == {"tools": []}

@@ -123,3 +123,37 @@ def test_a_line_that_cannot_be_parsed_is_refused_under_its_id(line):
     with pytest.raises(Refused) as refusal:
         parse_line(Line(bytearray(line)))
     assert refusal.value.reply.id == 77
+
+
+def test_a_client_may_probe_with_discover_and_then_initialize(box):
+    client = box.serve(modern=True)
+    client.write(encode("initialize", HANDSHAKE, "hello") + encode("notifications/initialized") + echo("after"))
+    assert client.reply("hello")["result"]["protocolVersion"] == "2025-11-25"
+    assert client.text_of("after") == "after"
+
+
+def test_a_batch_is_answered_as_one_under_the_revision_that_has_them(box):
+    opening = encode("initialize", HANDSHAKE | {"protocolVersion": "2025-03-26"}, 0)
+    members = [encode("notifications/initialized"), echo(1), encode("ping", None, 2), encode("nope", None, 3)]
+    batch = b"[" + b",".join(member.strip() for member in members) + b"]\n"
+    server = box.start("serve", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    *singles, together = map(json.loads, server.communicate(opening + b"[]\n" + batch)[0].splitlines())
+    assert [reply["error"]["code"] for reply in singles if reply["id"] is None] == [-32600]
+    assert sorted((reply["id"], "error" in reply) for reply in together) == [(1, False), (2, False), (3, True)]
+
+
+@pytest.mark.parametrize("modern", [False, True])
+def test_an_unknown_name_and_a_bad_cursor_are_protocol_errors(box, modern):
+    client = box.serve(modern=modern)
+    for name in ("q_echo", "p_ecoh"):
+        error = client.refusal("tools/call", name=name)
+        assert (error["code"], "Did you mean p_echo?" in error["message"]) == (-32602, True)
+    for method in ("tools/list", "prompts/list", "resources/list", "resources/templates/list"):
+        assert client.refusal(method, cursor="made up")["code"] == -32602
+
+
+def test_on_sigterm_an_open_subscription_gets_its_result(box):
+    client = box.serve(modern=True)
+    client.process.terminate()
+    assert "result" in client.reply(2)
+    assert client.finish() == 0

@@ -21,11 +21,12 @@ def encode(method, params=None, request_id=None):
 
 
 class RawClient:
-    def __init__(self, process, modern=False):
+    def __init__(self, process, modern=False, capabilities=None):
         self.process = process
         self.replies = defaultdict(list)
         self.notifications = []
         self._modern = modern
+        self._envelope = MODERN_ENVELOPE | {"io.modelcontextprotocol/clientCapabilities": capabilities or {}}
         self._ids = itertools.count(1)
         self._arrived = threading.Condition()
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -35,7 +36,7 @@ class RawClient:
             self.send("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
             self.wait_for(lambda: self.notifications)
         else:
-            self.hello = self.ask("initialize", HANDSHAKE)
+            self.hello = self.ask("initialize", HANDSHAKE | {"capabilities": capabilities or {}})
             self.write(encode("notifications/initialized"))
 
     def write(self, data):
@@ -45,7 +46,7 @@ class RawClient:
     def send(self, method, params=None):
         params = params or {}
         if self._modern:
-            params = params | {"_meta": MODERN_ENVELOPE | params.get("_meta", {})}
+            params = params | {"_meta": self._envelope | params.get("_meta", {})}
         request_id = next(self._ids)
         self.write(encode(method, params, request_id))
         return request_id
@@ -61,6 +62,38 @@ class RawClient:
 
     def ask(self, method, params=None):
         return self.reply(self.send(method, params))["result"]
+
+    def refusal(self, method, **params):
+        return self.reply(self.send(method, params))["error"]
+
+    def read(self, uri):
+        return self.ask("resources/read", {"uri": uri})["contents"]
+
+    def converse(self, params, *answers, method="tools/call"):
+        """Send a request, and answer its questions as this client's era does. Gives the reply and the questions."""
+        answers, questions, seen = list(answers), [], len(self._server_requests())
+        request_id = self.send(method, params)
+        while True:
+            self.wait_for(lambda: self.replies.get(request_id) or self._server_requests()[seen:])  # noqa: B023
+            for question in self._server_requests()[seen:]:
+                seen += 1
+                questions.append(question.get("params", {}))
+                self.write(
+                    json.dumps({"jsonrpc": "2.0", "id": question["id"], "result": answers.pop(0)}).encode() + b"\n"
+                )
+            if not self.replies.get(request_id):
+                continue
+            reply = self.reply(request_id)
+            if not (asked := reply.get("result", {}).get("inputRequests")):
+                return reply, questions
+            questions += [question.get("params", {}) for question in asked.values()]
+            responses = {key: answers.pop(0) for key in asked}
+            request_id = self.send(
+                method, params | {"inputResponses": responses, "requestState": reply["result"]["requestState"]}
+            )
+
+    def _server_requests(self):
+        return [message for message in self.notifications if "id" in message]
 
     def tools(self):
         return {tool["name"]: tool for tool in self.ask("tools/list")["tools"]}

@@ -63,9 +63,9 @@ class Sandbox:
         self._started.append(subprocess.Popen(command, env=self.env | (env or {}), cwd=self.work, **options))
         return self._started[-1]
 
-    def serve(self, *words, modern=False, env=None):
+    def serve(self, *words, modern=False, env=None, capabilities=None):
         process = self.start("serve", *words, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        return RawClient(process, modern)
+        return RawClient(process, modern, capabilities)
 
     def folder(self, package_id, script="echo '{}'", *, at=None, shebang="#!/bin/sh", tool=None, **manifest):
         """Write a folder package with one tool, `run`, in `mcpservers/` or at the given path."""

@@ -85,7 +85,7 @@ def test_another_account_is_known_by_its_week_without_a_transcript(send):
 
 
 @pytest.mark.parametrize("week", [8, None])
-@pytest.mark.parametrize("impossible", [NOW + 3 * HOUR, -1, float("inf"), "x", True])
+@pytest.mark.parametrize("impossible", [pytest.param(NOW + 3 * HOUR, id="epoch"), -1, float("inf"), "x", True])
 def test_an_impossible_percentage_is_named_and_blocks_no_later_one(home, send, impossible, week):
     assert "primary" not in send(status(impossible, week), at=0)
     assert "usedPercent" in limits_report(home, None)["warnings"][0]
@@ -99,7 +99,7 @@ def test_an_impossible_percentage_leaves_the_last_good_one(home, send):
     assert "Left out the 5-hour window" in limits_report(home, None)["warnings"][0]
 
 
-@pytest.mark.parametrize("resets", [300 * DAY, NOW * 999, 3 - NOW])
+@pytest.mark.parametrize("resets", [300 * DAY, NOW * 999, 3 - NOW], ids=["late", "in milliseconds", "negative"])
 def test_an_impossible_reset_is_named_and_blocks_no_later_one(home, send, resets):
     assert send(status(90, resets=resets), at=0)["primary"].keys() == {"usedPercent", "windowMinutes", "label"}
     assert "reset" in limits_report(home, None)["warnings"][0]

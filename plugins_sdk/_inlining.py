@@ -1,0 +1,224 @@
+"""Rewrites pydantic's schemas into the form that strict clients accept, at a size that is linear in the types."""
+
+import dataclasses
+import json
+from collections import deque
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from plugins_sdk._schemas import JsonSchema, map_children, walk
+
+if TYPE_CHECKING:
+    from pydantic.json_schema import GenerateJsonSchema
+
+_REPEAT_CHARACTERS = 20_000  # What a schema may spend on writing types out more than once.
+_DEEPEST_LEVEL = 80  # A level is up to two of JSON's, and parsers stop at about 200 of those.
+_NAMES_SHOWN = 8
+
+
+@cache
+def schema_generator(*, lenient: bool = False) -> "type[GenerateJsonSchema]":
+    """pydantic's generator, made to agree with its validator. A lenient one also takes types with no JSON form."""
+    from pydantic.json_schema import GenerateJsonSchema, NoDefault
+
+    class Generator(GenerateJsonSchema):
+        _is_preprocessed = False
+
+        def generate_inner(self, schema: Any) -> JsonSchema:
+            outer = self._is_preprocessed
+            self._is_preprocessed = outer or schema["type"] in ("function-before", "function-wrap")
+            try:
+                return super().generate_inner(schema)
+            finally:
+                self._is_preprocessed = outer
+
+        def tagged_union_schema(self, schema: Any) -> JsonSchema:
+            union = super().tagged_union_schema(schema)
+            # oneOf would refuse a value that fits two choices, as it may when one is an outline or has no tag.
+            union["anyOf"] = union.pop("oneOf")
+            tag = union.pop("discriminator", {}).get("propertyName")
+            # The tag picks the choice, so its default never applies. Only the author's validator can fill it in.
+            if tag and self.mode == "validation" and not self._is_preprocessed:
+                return _requiring(tag, union)
+            return union
+
+        def get_default_value(self, schema: Any) -> Any:
+            default = super().get_default_value(schema)
+            return NoDefault if holds_secret(default) else default
+
+        def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchema:
+            if lenient:
+                return {"type": ["string", "number", "boolean", "null", "array"]}
+            return super().handle_invalid_for_json_schema(schema, error_info)
+
+    return Generator
+
+
+def _requiring(name: str, schema: JsonSchema) -> JsonSchema:
+    if "anyOf" in schema:
+        return schema | {"anyOf": [_requiring(name, choice) for choice in schema["anyOf"]]}
+    return _merged(schema, {"required": [name]})
+
+
+def _merged(schema: JsonSchema, additions: JsonSchema) -> JsonSchema:
+    required = list(dict.fromkeys([*schema.get("required", ()), *additions.get("required", ())]))
+    return schema | additions | ({"required": required} if required else {})
+
+
+def holds_secret(value: Any) -> bool:
+    from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+
+    parts, seen = [value], set()
+    for part in parts:
+        if isinstance(part, Secret | SecretStr | SecretBytes):
+            return True
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, BaseModel):
+            parts += [*vars(part).values(), part.model_extra]
+        elif dataclasses.is_dataclass(part):
+            parts += [getattr(part, field.name, None) for field in dataclasses.fields(part)]
+        elif isinstance(part, Mapping):
+            parts += [*part, *part.values()]
+        elif isinstance(part, list | tuple | set | frozenset | deque):
+            parts += part
+    return False
+
+
+def for_strict_clients(schema: JsonSchema) -> JsonSchema:
+    """Inline every `$ref`, drop generated titles, and give each object `properties` and each array `items`.
+
+    A type that is not written out at some place has an outline there, which gives only its JSON type. So the result
+    takes all that `schema` takes, and the worker checks the rest.
+    """
+    return _Inliner(schema, repeats=True).run() or _Inliner(schema, repeats=False).run() or {}
+
+
+class _Inliner:
+    """With `repeats`, writes a type out everywhere but inside itself, and gives up when that grows too large.
+
+    Without, writes each type out once, as near to the top as it occurs, and refers to it by title elsewhere.
+    """
+
+    def __init__(self, schema: JsonSchema, *, repeats: bool) -> None:
+        self._schema = schema
+        self._repeats = repeats
+        self._definitions: dict[str, JsonSchema] = schema.get("$defs", {})
+        self._sizes = {name: len(json.dumps(body, default=str)) for name, body in self._definitions.items()}
+        self._room = _REPEAT_CHARACTERS + sum(self._sizes.values())
+        self._written: set[str] = set()
+        self._outlines: dict[int, str] = {}
+        self._secret_types = self._find_secret_types()
+        self._pending: deque[tuple[JsonSchema, tuple[str, ...], int]] = deque()
+
+    def run(self) -> JsonSchema | None:
+        root = self._queue(self._schema, (), 0)
+        finished = []
+        while self._pending:
+            finished.append(self._pending[0][0])
+            self._rewrite(*self._pending.popleft())
+            if self._room < 0:
+                return None
+        if not self._repeats:
+            for node in finished:
+                self._name_outlines(node)
+        return root
+
+    def _queue(self, node: JsonSchema, inside: tuple[str, ...], level: int) -> JsonSchema:
+        copy = {key: value for key, value in node.items() if key not in ("$defs", "title", "discriminator")}
+        self._pending.append((copy, inside, level))
+        return copy
+
+    def _rewrite(self, node: JsonSchema, inside: tuple[str, ...], level: int) -> None:
+        if node.get("default") and self._is_secret(node):
+            del node["default"]
+        while (name := target_of(node)) in self._definitions:
+            del node["$ref"]
+            body = self._definitions[name]
+            is_repeat = name in self._written
+            if name in inside or level > _DEEPEST_LEVEL or (is_repeat and not self._repeats):
+                node.pop("required", None)
+                node |= {"type": body["type"]} if "type" in body else {}
+                self._outlines[id(node)] = name
+                break
+            self._room -= self._sizes[name] if is_repeat else 0
+            self._written.add(name)
+            inside = (*inside, name)
+            node |= _merged({key: value for key, value in body.items() if key not in ("title", "discriminator")}, node)
+            if not self._repeats:
+                node["title"] = name
+        keys = node.get("propertyNames", {})
+        if isinstance(keys, dict) and self._definitions.get(target_of(keys), keys).get("type", "string") != "string":
+            del node["propertyNames"]  # An enum of numbers, which no JSON key can be.
+        node |= map_children(node, lambda child: self._queue(child, inside, level + 1))
+        if node.get("type") == "object":
+            node.setdefault("properties", {})
+        if node.get("type") == "array":
+            node.setdefault("items", {})
+
+    def _name_outlines(self, node: JsonSchema) -> None:
+        """Say which type an outline stands for. Those of one union become one, or n types would cost n * n."""
+        if name := self._outlines.pop(id(node), None):
+            node["description"] = f"{node.get('description', '')} {_pointer_to([name])}".lstrip()
+        alike: dict[str, list[JsonSchema]] = {}
+        for choice in node.get("anyOf", ()):
+            if id(choice) in self._outlines:
+                alike.setdefault(json.dumps(choice, default=str), []).append(choice)
+        for first, *rest in alike.values():
+            dropped = set(map(id, rest))
+            node["anyOf"] = [choice for choice in node["anyOf"] if id(choice) not in dropped]
+            first["description"] = _pointer_to([self._outlines.pop(id(choice)) for choice in (first, *rest)])
+
+    def _find_secret_types(self) -> set[str]:
+        users: dict[str, list[str]] = {}
+        found = []
+        for name, body in self._definitions.items():
+            for node in walk(body):
+                users.setdefault(target_of(node), []).append(name)
+                found += [name] if node.get("writeOnly") else []
+        for name in found:
+            found += users.pop(name, [])
+        return set(found)
+
+    def _is_secret(self, schema: JsonSchema) -> bool:
+        """pydantic marks SecretStr as writeOnly, but publishes a default that was given as a plain string."""
+        return any(node.get("writeOnly") or target_of(node) in self._secret_types for node in walk(schema))
+
+
+def target_of(node: JsonSchema) -> str:
+    return str(node.get("$ref", "")).removeprefix("#/$defs/")
+
+
+def _pointer_to(names: list[str]) -> str:
+    more = f" or one of {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return f"Has the form of the schema titled {' or '.join(names[:_NAMES_SHOWN])}{more}."
+
+
+def form_of(model: Any) -> JsonSchema:
+    """A pydantic model as a form for the user, which MCP limits to flat fields."""
+    if not hasattr(model, "model_json_schema"):
+        raise TypeError("ctx.elicit takes a message and a pydantic model class")
+    original = model.model_json_schema()
+    schema = for_strict_clients(original)
+    for name, field in schema["properties"].items():
+        options = [option for option in field.get("anyOf", ()) if option.get("type") != "null"]
+        if len(options) == 1:
+            field |= options[0]
+            del field["anyOf"]
+        if field.get("default", "") is None:
+            del field["default"]
+        if "const" in field:
+            field["enum"] = [field.pop("const")]
+        if field.get("format") not in (None, "email", "uri", "date", "date-time"):
+            del field["format"]
+        # Titles are the form's labels, so they are kept here.
+        given = original["properties"][name]
+        field |= {key: given[key] for key in ("title", "oneOf") if key in given}
+        if "anyOf" in given.get("items", ()):
+            field["items"] = given["items"]
+        is_choice = field.get("type") == "array" and field["items"].keys() & {"enum", "anyOf"}
+        if not is_choice and field.get("type") not in ("string", "number", "integer", "boolean"):
+            raise TypeError(f"a form's field {name} must be a str, a number, a bool, a choice or a list of choices")
+    return {key: schema[key] for key in ("type", "properties", "required") if key in schema}
