@@ -31,6 +31,14 @@ class UnknownName(CallError):
         super().__init__(message, outcome)
 
 
+class ServerError(CallError):
+    """A mounted server's own JSON-RPC error, which a client gets under the same code."""
+
+    def __init__(self, message: str, code: int = -32603, data: object = None) -> None:
+        super().__init__(message, "error")
+        self.code, self.data = code, data
+
+
 class Problem(NamedTuple):
     """Something that is wrong with a package or a file. Code looks at `code` and `path`, and never at `message`."""
 

@@ -14,6 +14,8 @@ REQUEST_LIMIT_BYTES = 16 * 2**20
 DEFAULT_LIMITS: Mapping[str, float] = {"timeout_seconds": 30, "queue_timeout_seconds": 30, "max_concurrent_calls": 16}
 ANSWER_TIMEOUT_SECONDS = 600
 CALL_TOOL, READ_RESOURCE, GET_PROMPT, COMPLETE = "tools/call", "resources/read", "prompts/get", "completion/complete"
+FOLLOW = "follow"
+"""The method that tells a live package which of its resources the client follows."""
 
 Json = dict[str, Any]
 Stamp = tuple[int, int, int, int] | None
@@ -37,6 +39,8 @@ class Tool:
     """Which of its values are sent as the structured content `{"result": value}`."""
     returns_content: bool = False
     """Whether its executable prints MCP's content blocks, and not one JSON value."""
+    verbatim: Json | None = None
+    """Its entry as a mounted server lists it. The host passes that on, and leaves the checks to the server."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +79,12 @@ class Offer:
     resources: tuple[Resource, ...] = ()
     prompts: Mapping[str, Prompt] = field(default_factory=dict)
     instructions: str = ""
+    reads_unlisted: bool = False
+    """Whether it may have resources that it does not list."""
     left_out: tuple[Problem, ...] = ()
     """What it has but cannot serve. Each path is a kind, such as `tool`, and a name."""
+    unpinned: "Offer | None" = None
+    """For a pinned package, all that it offers now."""
 
     def items(self) -> list[Item]:
         return [*self.tools.values(), *self.resources, *self.prompts.values()]
@@ -92,6 +100,8 @@ class Program:
     """The name of the module that runs it. It is imported on first use, which keeps `list` quick."""
     is_resident: ClassVar[bool] = False
     """Whether a process stays between requests. Such a package is described by that process."""
+    is_live: ClassVar[bool] = False
+    """Whether its process is described at each start, and is told what the client follows and announces."""
     idle_seconds: ClassVar[float | None] = None
     """How long that process may go without a request, if it may be stopped for being idle."""
 
@@ -136,6 +146,11 @@ class Found:
     watched_paths: Stamps = field(default_factory=dict)
     """A change to one of these calls for a new scan, which may find the package the same."""
 
+    @property
+    def place(self) -> str:
+        """The origin, unless the location tells the user more."""
+        return self.origin if self.origin.endswith(self.location) else self.location
+
 
 # What the user chose.
 
@@ -148,6 +163,8 @@ class Choices:
     hidden_tools: tuple[str, ...] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
     limits: Mapping[str, float] = field(default_factory=dict)
+    pinned: Mapping[str, str] | None = None
+    """If the package is pinned, a hash of each definition that the user has accepted."""
     reloads: int = 0
     """How often the user has asked for a fresh start, by `reload` or by `disable`."""
 
@@ -306,9 +323,16 @@ class Caller:
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         return
 
-    async def ask(self, method: str, params: Json) -> Json:
+    async def ask(self, method: str, params: Json, key: str = "") -> Json:
         """Make a request such as `elicitation/create` of the client. Raises CallError if nobody can answer."""
         raise nobody_to_ask(params)
+
+    def lacks(self, capability: str) -> bool:
+        """Whether the client is known to have no such capability."""
+        return False
+
+    def log(self, message: Json) -> None:
+        """A mounted server's `notifications/message`."""
 
     def delayed(self, seconds: float) -> None:
         """The request could not run for this long, through no fault of its own."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Protocol, cast
 
@@ -24,6 +24,17 @@ class Runtime(Protocol):
     """False if the session is opened only to be described or tried out."""
     package: Package
     """Always of the revision that the session was opened for, with the user's present limits."""
+
+    @property
+    def recent_stderr(self) -> Iterable[str]:
+        """The last lines that its processes wrote, with secrets masked."""
+
+    @property
+    def client(self) -> Caller | None:
+        """The connected client, if it can be asked apart from any request."""
+
+    def log(self, text: str) -> None:
+        """Add to the package's log, as if it had come on stderr."""
 
     async def spawn(self, command: Command, on_output: Callable[[bytes], None]) -> Child:
         """Start a process under the package's limits, with its stderr going to the package's log."""

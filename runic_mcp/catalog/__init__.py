@@ -10,11 +10,12 @@ from runic_mcp.sources import Source
 from runic_mcp.sources.builtin import BuiltinSource
 from runic_mcp.sources.folders import FolderSource
 from runic_mcp.sources.packs import PackSource
+from runic_mcp.sources.servers import ServerSource
 from runic_mcp.store.consent import Consent, ConsentEditor
 from runic_mcp.store.files import take_stamps, unchanged
 from runic_mcp.store.home import Home
 
-SOURCES: tuple[Callable[[Home], Source], ...] = (BuiltinSource, FolderSource, PackSource)
+SOURCES: tuple[Callable[[Home], Source], ...] = (BuiltinSource, FolderSource, PackSource, ServerSource)
 
 
 class Catalog:
@@ -28,6 +29,7 @@ class Catalog:
         self._sources = [source(home) for source in sources]
         self._found: list[Found] = []
         self._watched_paths: Stamps = {}
+        self.on_rebuilt: Callable[[Registry], None] = lambda registry: None
         self.scan()
 
     def scan(self) -> None:
@@ -43,6 +45,7 @@ class Catalog:
         """Take in new descriptions."""
         self._cache = take_stamps([self.descriptions.folder])
         self.registry = Registry(self._found, self.consent, self.descriptions, self._only)
+        self.on_rebuilt(self.registry)
 
     def refresh(self) -> None:
         """Follow any change on disk."""

@@ -26,6 +26,8 @@ class Descriptions:
         """Its stamp changes whenever any process stores something."""
         # By package id. They also stand in for the files where the cache is read-only or has been deleted.
         self._offers: dict[str, tuple[str, Stamp, Offer]] = {}
+        self.from_own_sessions: set[str] = set()
+        """The ids whose live session here has the last word, whatever another server's session says."""
         self._failures: dict[str, Json] = {}
 
     def state_of(self, package: Package) -> Ready | Broken | Undescribed:
@@ -49,6 +51,9 @@ class Descriptions:
 
     def put(self, package: Package, description: Json) -> None:
         path = self._path(package, "json")
+        with suppress(*_UNREADABLE):
+            if json.loads(path.read_bytes()) == description and self._offers[package.id][1] == stamp(str(path)):
+                return
         self._write(package, path, description)
         self._offers[package.id] = package.revision, stamp(str(path)), offer_of_description(description)
 
@@ -63,7 +68,8 @@ class Descriptions:
     def _offer(self, package: Package) -> Offer | None:
         path = self._path(package, "json")
         file, known = stamp(str(path)), self._offers.get(package.id)
-        if file and (not known or known[:2] != (package.revision, file)):
+        is_own = known and known[0] == package.revision and package.id in self.from_own_sessions
+        if file and not is_own and (not known or known[:2] != (package.revision, file)):
             with suppress(*_UNREADABLE):
                 offer = offer_of_description(json.loads(path.read_bytes()))
                 known = self._offers[package.id] = package.revision, file, offer

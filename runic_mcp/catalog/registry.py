@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeVar
 
+from runic_mcp.catalog.definitions import held_to
 from runic_mcp.catalog.descriptions import Descriptions
-from runic_mcp.catalog.resources import Resources
+from runic_mcp.catalog.resources import UNLISTED, Resources
 from runic_mcp.errors import CallError, RunicError, UnknownName, did_you_mean, joined, shorten
 from runic_mcp.model import (
     Choices,
@@ -64,7 +65,9 @@ class Registry:
 
     @cached_property
     def resources(self) -> Resources:
-        return Resources(self._served(lambda offer: offer.resources))
+        every = ((package, resource) for package in self.by_id.values() for resource in package.offer.resources)
+        open_ended = self._served(lambda offer: [UNLISTED] if offer.reads_unlisted else [])
+        return Resources(self._served(lambda offer: offer.resources), every, (package for package, _ in open_ended))
 
     @cached_property
     def has_undescribed(self) -> bool:
@@ -207,7 +210,9 @@ def _with_state(found: Found, package_id: str, consent: Consent, descriptions: D
     elif not found.program.is_resident:
         state = Ready(found.offer)
     elif isinstance(state := descriptions.state_of(package), Ready):
-        return with_offer(package, *state)
+        state = with_offer(package, *state).state
+    if isinstance(state, Ready) and package.choices.pinned is not None:
+        state = state._replace(offer=held_to(state.offer, package.choices.pinned, package_id))
     return replace(package, state=state)
 
 
@@ -215,6 +220,6 @@ def _clash(package_id: str, loser: Found, holder: Found) -> str:
     import shlex
 
     return (
-        f"its id {package_id} is taken by {holder.origin}; give one of them another id, or remove one, "
+        f"its id {package_id} is taken by {holder.place}; give one of them another id, or remove one, "
         f"as with: runic mcp remove {shlex.quote(loser.location)}"
     )

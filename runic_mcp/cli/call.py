@@ -28,6 +28,7 @@ from runic_mcp.model import (
     error_as_mcp,
 )
 from runic_mcp.names import split_name
+from runic_mcp.schemas import Schema
 from runic_mcp.schemas.parsing import read_json
 from runic_mcp.store.home import Home
 
@@ -55,7 +56,7 @@ def call(tool: str, words: tuple[str, ...], output: Path | None, as_json: bool) 
     Example:
       runic mcp call git_log repository="$PWD" limit=3
     """
-    _send(Request(CALL_TOOL, tool, _parse_arguments(words)), output, as_json)
+    _send(Request(CALL_TOOL, tool, _parse_arguments(words)), output, as_json, are_pairs=not _is_json(words))
 
 
 @click.command()
@@ -86,12 +87,12 @@ def prompt(name: str, words: tuple[str, ...], as_json: bool) -> None:
     _send(Request(GET_PROMPT, name, _parse_arguments(words)), None, as_json)
 
 
-def _send(request: Request, output: Path | None, as_json: bool) -> NoReturn:
+def _send(request: Request, output: Path | None, as_json: bool, are_pairs: bool = False) -> NoReturn:
     async def send_and_print(host: Host) -> int:
         _cancel_on_signals()
         try:
             with Terminal(request.uri or request.name) as caller:
-                result = await host.send(request, caller)
+                result = await host.send(await _typed(host, request) if are_pairs else request, caller)
             if result.is_error and not as_json:
                 raise CallError("\n".join(block.get("text", "") for block in result.content))
         except CallError as error:
@@ -122,8 +123,21 @@ def _cancel_on_signals() -> None:
         task.get_loop().add_signal_handler(number, task.cancel)
 
 
+async def _typed(host: Host, request: Request) -> Request:
+    """Pairs are all text. The host repairs that for a tool whose arguments it checks, and this does for the others."""
+    package_id, name = split_name(request.name)
+    package = await host.supervisor.current(package_id)
+    if not package or not (tool := package.offer.tools.get(name)) or not tool.verbatim:
+        return request
+    return request._replace(arguments=Schema(tool.verbatim["inputSchema"]).check(request.arguments, repair=True)[0])
+
+
+def _is_json(words: tuple[str, ...]) -> bool:
+    return len(words) == 1 and (words[0].lstrip().startswith(("{", "[")) or "=" not in words[0])
+
+
 def _parse_arguments(words: tuple[str, ...]) -> dict[str, Any]:
-    if len(words) == 1 and (words[0].lstrip().startswith(("{", "[")) or "=" not in words[0]):
+    if _is_json(words):
         data = (
             sys.stdin.buffer.read(REQUEST_LIMIT_BYTES + 1)
             if words[0] == "-"

@@ -9,7 +9,14 @@ from runic_mcp.catalog.registry import settings_problem, ungranted_notice
 from runic_mcp.cli.catalog import describe_missing, described_catalog, ids_and_tools, package_ids
 from runic_mcp.cli.output import counted, tell
 from runic_mcp.errors import RunicError, joined
-from runic_mcp.manage.switches import disable_package, enable_package, make_guard, reload_package, switch_tool
+from runic_mcp.manage.switches import (
+    disable_package,
+    enable_package,
+    make_guard,
+    pin_package,
+    reload_package,
+    switch_tool,
+)
 from runic_mcp.model import Package, Ready
 from runic_mcp.names import SAFE_NAME_LENGTH, served_name
 from runic_mcp.store.home import Home
@@ -24,7 +31,14 @@ _SERVERS_LET_GO_SECONDS = 1.5
     "--pass-env", metavar="GLOB", multiple=True, help="Pass it the host's variables that match. May be repeated."
 )
 @click.option("--guard", is_flag=True, help="Let it see, deny and change the calls of every package.")
-def enable(name: str, pass_env: tuple[str, ...], guard: bool) -> None:
+@click.option(
+    "--pin/--no-pin", default=None, help="Hold back its new or changed definitions until you enable it again."
+)
+@click.option("--roots/--no-roots", default=None, help="Let a mounted server ask your client for its folders.")
+@click.option("--sampling/--no-sampling", default=None, help="Let a mounted server use your client's model.")
+def enable(
+    name: str, pass_env: tuple[str, ...], guard: bool, pin: bool | None, roots: bool | None, sampling: bool | None
+) -> None:
     """Switch on a package, or one tool.
 
     A package runs with your own access to files and the network, so enable only what you trust.
@@ -34,18 +48,22 @@ def enable(name: str, pass_env: tuple[str, ...], guard: bool) -> None:
       runic mcp enable runeya --pass-env 'RUNEYA_*'
     """
     if "_" in name:
-        if pass_env or guard:
-            raise click.UsageError("--pass-env and --guard are for a package, not for one tool.")
+        if pass_env or guard or (pin, roots, sampling) != (None, None, None):
+            raise click.UsageError("The options are for a package, not for one tool.")
         package = switch_tool(described_catalog(name), name, on=True)
         rest = "" if package.choices.enabled else f" Its package is still off; run: runic mcp enable {package.id}"
         tell(f"Enabled {name}.{rest}")
         return
     catalog = Catalog(Home.locate())
-    enable_package(catalog, name, pass_env)
+    passed_on = {kind: is_on for kind, is_on in {"roots": roots, "sampling": sampling}.items() if is_on is not None}
+    enable_package(catalog, name, pass_env, passed_on)
     if failure := _describe_afresh(catalog, name):
         if not _is_described(catalog.registry.package(name)):
             raise _enabled_but_broken(name, failure, guard)
         tell(f"It keeps the tools that it had, although just now {failure}")
+    if pin is not None or catalog.registry.package(name).choices.pinned is not None:
+        for accepted in pin_package(catalog, name, pin is not False):
+            tell(f"Accepted: {accepted}")
     report_enabled(catalog, name, as_guard=guard)
 
 
@@ -96,7 +114,8 @@ def report_enabled(catalog: Catalog, package_id: str, as_guard: bool = False) ->
     if as_guard:
         make_guard(catalog, package)
     role = " as a guard" if as_guard or package.choices.guard else ""
-    tell(f"Enabled {package.id}{role} from {package.origin}, with {_tool_names(package)}.")
+    role += ", pinned," * (package.choices.pinned is not None)
+    tell(f"Enabled {package.id}{role} from {package.found.place}, with {_tool_names(package)}.")
     if problem := joined(backend_of(package).check(package)) or settings_problem(package):
         tell(f"It cannot run yet: {problem}")
     if notice := ungranted_notice(package):
@@ -109,7 +128,7 @@ def report_enabled(catalog: Catalog, package_id: str, as_guard: bool = False) ->
     for ids, conflict in catalog.registry.resources.conflicts() if package.offer.resources else ():
         if package.id in ids:
             tell(conflict)
-    if package.offer.guard_hooks and not role:
+    if package.offer.guard_hooks and not (as_guard or package.choices.guard):
         tell(f"Its guard hooks are off. To let it see every call, run: runic mcp enable {package.id} --guard")
 
 

@@ -8,9 +8,11 @@ from runic_mcp.catalog import Catalog
 from runic_mcp.cli.catalog import package_ids
 from runic_mcp.cli.output import tell
 from runic_mcp.errors import RunicError
+from runic_mcp.manage.servers import remove_server
 from runic_mcp.manage.switches import drop_registration, forget_missing, resolve_folder
 from runic_mcp.model import Found
 from runic_mcp.names import BUILTIN_ID
+from runic_mcp.sources import servers
 from runic_mcp.sources.folders import REGISTERED
 from runic_mcp.sources.packs import SOURCE
 from runic_mcp.store.home import Home
@@ -35,7 +37,10 @@ def remove(name: str) -> None:
         tell(f"Forgot {name} and its settings. The package itself was gone already.")
         return
     package = _by_id_or_location(catalog, name)
-    if package.source == SOURCE:
+    if package.source == servers.SOURCE and package.id:
+        remove_server(catalog, package.id)
+        tell(f"Removed {package.id}, with its settings.")
+    elif package.source == SOURCE:
         uninstall_pack(catalog, package)
         tell(f"Removed {package.location}, with its environment and its settings.")
     else:

@@ -1,6 +1,7 @@
 """`show`."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -48,7 +49,8 @@ def _package_facts(package: Package) -> dict[str, Any]:
         "settings": [_setting_facts(package, setting) for setting in settings],
         "settingsProblem": settings_problem(package),
         "passEnv": package.choices.pass_env,
-        "limits": dict(package.limits),
+        "pinned": package.choices.pinned is not None,
+        "limits": {name: _finite(value) for name, value in package.limits.items()},
         "configTable": f"[packages.{package.id}.{json.dumps(package.origin, ensure_ascii=False)}]",
     }
 
@@ -73,11 +75,15 @@ def _tool_facts(package: Package, tool: Tool) -> dict[str, Any]:
         "package": package.id,
         "origin": package.origin,
         "description": tool.description,
-        "timeoutSeconds": package.time_limit(tool),
+        "timeoutSeconds": _finite(package.time_limit(tool)),
         "annotations": tool.annotations or {},
         "inputSchema": tool.input_schema.definition,
         "outputSchema": tool.output_schema and tool.output_schema.definition,
-    }
+    } | {key: value for key, value in (tool.verbatim or {}).items() if key.endswith("Schema")}
+
+
+def _finite(limit: float) -> float | None:
+    return None if math.isinf(limit) else limit
 
 
 def _print_package(facts: dict[str, Any]) -> None:
@@ -86,9 +92,11 @@ def _print_package(facts: dict[str, Any]) -> None:
         ["State", styled_state(facts["state"])],
         ["Problem", facts["problem"] or facts["settingsProblem"] or ""],
         ["Origin", facts["origin"]],
+        ["Location", "" if facts["origin"].endswith(facts["location"]) else facts["location"]],
+        ["Pinned", "yes" if facts["pinned"] else ""],
         ["Guard", "yes" if facts["guard"] else ""],
         ["Grants", " ".join(facts["passEnv"]) or "none"],
-        ["Limits", ", ".join(f"{key} = {value:.10g}" for key, value in facts["limits"].items())],
+        ["Limits", ", ".join(f"{key} = {value:.10g}" for key, value in facts["limits"].items() if value)],
         ["Config", facts["configTable"]],
     ]
     print_rows(row for row in rows if row[1])
@@ -121,7 +129,7 @@ def _print_tool(facts: dict[str, Any]) -> None:
         ["Tool", facts["name"]],
         ["State", styled_state(switch_word(facts["enabled"]))],
         ["Origin", facts["origin"]],
-        ["Time limit", f"{facts['timeoutSeconds']:g} s"],
+        ["Time limit", f"{facts['timeoutSeconds']:g} s" if facts["timeoutSeconds"] else "none"],
         ["Hints", ", ".join(f"{key} = {json.dumps(value)}" for key, value in facts["annotations"].items())],
         ["About", facts["description"]],
     ]

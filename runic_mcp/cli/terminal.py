@@ -39,7 +39,7 @@ class Terminal(Caller, ExitStack[None]):
         description = clean(message or self._label)[:40]
         self._bar.update(self._bar.task_ids[0], completed=done, total=total, description=description)
 
-    async def ask(self, method: str, params: Json) -> Json:
+    async def ask(self, method: str, params: Json, key: str = "") -> Json:
         if method != "elicitation/create" or not (sys.stdin and sys.stdin.isatty()):
             raise CallError(f"This needs an answer, and stdin is not a terminal to ask on. {params.get('message', '')}")
         async with self._one_at_a_time:

@@ -56,7 +56,7 @@ def _check(package: Package, failure: str | None) -> Iterator[Finding]:
     if package.offer.guard_hooks and not package.choices.guard:
         yield Finding("warning", package.id, f"its guard hooks are off. Run: runic mcp enable {package.id} --guard")
     elif not problems:
-        yield Finding("ok", package.id, f"ready, from {package.origin}")
+        yield Finding("ok", package.id, f"ready, from {package.found.place}")
 
 
 def _missing(catalog: Catalog) -> Iterator[Finding]:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -18,11 +19,13 @@ import uvloop
 from runic_mcp.backends import NotStarted, limit_advice
 from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.registry import check_usable, ungranted_notice
+from runic_mcp.catalog.resources import Claim
 from runic_mcp.errors import CallError, UnknownName, shorten
 from runic_mcp.host.checks import Checker
 from runic_mcp.host.clock import Deadline
 from runic_mcp.host.guards import Guards
 from runic_mcp.host.log import Log
+from runic_mcp.host.notices import Notices
 from runic_mcp.host.queues import WAITING_CALLS_LIMIT, CallQueue
 from runic_mcp.host.supervisor import INTERNAL_ERROR, SessionFinder, Supervisor
 from runic_mcp.model import (
@@ -40,6 +43,8 @@ from runic_mcp.model import (
 from runic_mcp.names import BUILTIN_ID, served_name, split_name
 from runic_mcp.store.secrets import Secrets
 
+_LINKS_KEPT = 4096
+
 _logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
@@ -56,10 +61,16 @@ class Host:
         """Cleared by a server whose client has stopped reading, so that results do not pile up."""
         self.may_start_calls.set()
         self._queues: WeakValueDictionary[str, CallQueue] = WeakValueDictionary()
+        self._links: dict[str, str] = {}
+        """The package that last gave a link to each of some URIs."""
+        self.notices = Notices(self.supervisor, self.owner_of)
         logging.getLogger().addHandler(self.log)
+        catalog.on_rebuilt = self.log.record_changes
+        self.log.record_changes(catalog.registry)
 
     async def close(self) -> None:
         await self.supervisor.close()
+        self.catalog.on_rebuilt = lambda registry: None
         self.log.write_out()
         logging.getLogger().removeHandler(self.log)
 
@@ -93,6 +104,9 @@ class Host:
             package = self.catalog.registry.by_id.get(package_id)
             if package and request.method != COMPLETE and outcome != "unknown":
                 self.log.record_call(package_id, request.name, time.perf_counter() - started, outcome)
+
+    def owner_of(self, uri: str) -> Claim | None:
+        return self.catalog.registry.resources.owner(uri, self._links.get(uri))
 
     async def _wait_in(self, queue: CallQueue, package_id: str, size: int) -> None:
         package = self.catalog.current(package_id)
@@ -131,6 +145,10 @@ class Host:
                         break
         except CallError as error:
             raise await guards.after_error(error) from None
+        if package.offer.reads_unlisted:
+            self._links |= {block["uri"]: package.id for block in result.content if block["type"] == "resource_link"}
+            for uri in list(islice(self._links, max(0, len(self._links) - _LINKS_KEPT))):
+                del self._links[uri]
         if guards.have_seen_it:
             return await guards.after(result, tool, partial(self.checker.result, package, tool))
         return result
@@ -140,12 +158,12 @@ class Host:
         assert request.uri is not None
         claim = None
         with suppress(CallError):
-            claim = self.catalog.registry.resources.owner(request.uri)
+            claim = self.owner_of(request.uri)
         registry = self.catalog.registry
         if not claim or self.catalog.current(claim.package.id) is not claim.package or registry.has_undescribed:
             self.catalog.refresh()  # A package that is not yet described may claim it too.
             await self.supervisor.describe_missing()
-            claim = self.catalog.registry.resources.owner(request.uri)
+            claim = self.owner_of(request.uri)
         if not claim:
             raise UnknownName(f"There is no resource {shorten(request.uri)}. See: runic mcp list")
         arguments = claim.variables if request.method == READ_RESOURCE else request.arguments
@@ -162,7 +180,7 @@ class Host:
                 return self.catalog.registry.find("tool" if request.method == CALL_TOOL else "prompt", request.name)
             if package:
                 check_usable(package, name)
-            claim = self.catalog.registry.resources.owner(request.uri)
+            claim = self.owner_of(request.uri)
             if not claim or served_name(claim.package.id, claim.resource.name) != request.name:
                 raise UnknownName(f"There is no longer a resource {shorten(request.uri)}.")
             return claim.package, claim.resource

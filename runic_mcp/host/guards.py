@@ -125,8 +125,8 @@ class _QuestionsOnly(Caller):
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
 
-    async def ask(self, method: str, params: Json) -> Json:
-        return await self._caller.ask(method, params)
+    async def ask(self, method: str, params: Json, key: str = "") -> Json:
+        return await self._caller.ask(method, params, key)
 
 
 def guard_problem(package: Package | None, origin: str) -> str | None:

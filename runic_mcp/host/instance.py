@@ -1,8 +1,11 @@
 """One running session of a package, and what the host lends to it."""
 
 import asyncio
+import json
 import logging
+import math
 import time
+from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -15,6 +18,9 @@ from runic_mcp.process.spawn import Child, Command, Processes
 from runic_mcp.store.home import Home
 from runic_mcp.store.secrets import Secrets
 
+_STDERR_LINES = 10
+_DESCRIBE_PAUSE_SECONDS = 0.2
+
 _logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
@@ -24,7 +30,11 @@ class Resources:
     """What all sessions of one host share."""
 
     def __init__(
-        self, home: Home, log: Log, on_shortage: Callable[[], None], on_offer_changed: Callable[[Package], object]
+        self,
+        home: Home,
+        log: Log,
+        on_shortage: Callable[[], None],
+        on_offer_changed: Callable[["Instance"], Coroutine[Any, Any, None]],
     ) -> None:
         self.home = home
         self.log = log
@@ -32,6 +42,9 @@ class Resources:
         self.processes = Processes(on_shortage)
         self.on_offer_changed = on_offer_changed
         self.on_resource_changed: Callable[[Package, str], None] = lambda package, uri: None
+        self.client: Caller | None = None
+        """The connected client, if it can be asked apart from any request."""
+        self.has_guards: Callable[[], bool] = lambda: False
         self.tasks: set[asyncio.Task[Any]] = set()
 
     def start_task(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
@@ -62,6 +75,10 @@ class Instance:
         self.users = 0
         self.last_used = time.monotonic()
         self.closing = asyncio.Event()
+        self.describes_itself = False
+        """Whether the catalog follows this session, and not the other way round."""
+        self.recent_stderr: deque[str] = deque(maxlen=_STDERR_LINES)
+        self._offer_changes = 0
         self.pid: int | None = None
         self._resources = resources
         self._secrets: tuple[Package, Secrets] | None = None
@@ -73,7 +90,15 @@ class Instance:
     async def send(self, request: Request, caller: Caller, time_limit: float, hide_text: bool = False) -> Result:
         """Raises TimeoutError at the limit, and NotStarted if the session could not begin on the request."""
         with self, self.deadline(time_limit) as deadline:
-            return await self.session.send(request, _Relay(self, caller, deadline, hide_text))
+            result = await self.session.send(request, _Relay(self, caller, deadline, hide_text))
+        if result.is_error:
+            mask = self.secrets().mask
+            return result._replace(
+                content=[
+                    block | {"text": mask(block["text"])} if "text" in block else block for block in result.content
+                ]
+            )
+        return result
 
     def secrets(self) -> Secrets:
         if not self._secrets or self._secrets[0] is not self.package:
@@ -81,7 +106,7 @@ class Instance:
         return self._secrets[1]
 
     async def spawn(self, command: Command, on_output: Callable[[bytes], None]) -> Child:
-        on_stderr = self._resources.log.stderr_of(self.package.id, self.secrets)
+        on_stderr = self._resources.log.stderr_of(self.package.id, self.secrets, self.recent_stderr)
         processes = self._resources.processes
         child = await processes.spawn(command, on_output, on_stderr, lambda: self.package.limits["max_memory_mb"])
         self.pid = child.pid
@@ -97,7 +122,27 @@ class Instance:
         if uri:
             self._resources.on_resource_changed(self.package, uri)
         elif self.is_open and self.will_serve and not self.is_retired:
-            self._resources.on_offer_changed(self.package)
+            self._offer_changes += 1
+            if self._offer_changes == 1:
+                self.start_task(self._follow_offer())
+
+    async def _follow_offer(self) -> None:
+        """However often it announces a change, it is described a few times a second at most."""
+        while self._offer_changes and not self.is_retired:
+            self._offer_changes = 1
+            await self._resources.on_offer_changed(self)
+            await asyncio.sleep(_DESCRIBE_PAUSE_SECONDS)
+            self._offer_changes -= 1
+
+    @property
+    def client(self) -> Caller | None:
+        caller = self._resources.client if self.will_serve else None
+        return caller and _Relay(self, caller, self.deadline(math.inf), self._resources.has_guards())
+
+    def log(self, text: str) -> None:
+        self._resources.log.stderr_of(self.package.id, self.secrets, self.recent_stderr)(
+            f"{text}\n".encode(errors="replace")
+        )
 
     def retire(self) -> None:
         self.is_retired = True
@@ -130,7 +175,7 @@ class _Relay(Caller):
         shown = None if self._hide_text or message is None else self._instance.secrets().mask(message)
         self._caller.progress(done, total, shown)
 
-    async def ask(self, method: str, params: Json) -> Json:
+    async def ask(self, method: str, params: Json, key: str = "") -> Json:
         package = self._instance.package
         limit = package.limits["answer_timeout_seconds"]
         if isinstance(params.get("message"), str):
@@ -138,12 +183,20 @@ class _Relay(Caller):
         self._deadline.pauses += 1
         try:
             with self._instance.deadline(limit):
-                return await self._caller.ask(method, params)
+                return await self._caller.ask(method, params, key)
         except TimeoutError:
             advice = limit_advice(package.id, "answer_timeout_seconds")
             raise CallError(f"The user did not answer within {limit:g} s. Try again, or {advice}") from None
         finally:
             self._deadline.pauses -= 1
+
+    def lacks(self, capability: str) -> bool:
+        return self._caller.lacks(capability)
+
+    def log(self, message: Json) -> None:
+        if not self._hide_text:
+            masked = self._instance.secrets().mask(text := json.dumps(message.get("data"), ensure_ascii=False))
+            self._caller.log(message if masked == text else message | {"data": masked})
 
     def delayed(self, seconds: float) -> None:
         self._deadline.remaining += seconds

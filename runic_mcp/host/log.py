@@ -9,6 +9,9 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from runic_mcp.catalog import Catalog
+from runic_mcp.catalog.definitions import describe_change
+from runic_mcp.catalog.registry import Registry
+from runic_mcp.model import Offer, Ready
 from runic_mcp.names import BUILTIN_ID
 from runic_mcp.store import logs
 from runic_mcp.store.secrets import Secrets
@@ -29,11 +32,22 @@ class Log(logging.Handler):
         self._home = catalog.home
         self._unwritten: defaultdict[str, list[str]] = defaultdict(list)
         self._unwritten_characters = 0
+        self._offers: dict[str, Offer] = {}
         self._flush_timer: asyncio.TimerHandle | None = None
         self.recent_stderr: deque[str] = deque(maxlen=_RECENT_LINES)
 
     def record_call(self, package_id: str, tool: str, seconds: float, outcome: str) -> None:
         self._add(package_id, f"{_now()} {package_id} call {tool} {seconds * 1000:.1f}ms {outcome}\n")
+
+    def record_changes(self, registry: Registry) -> None:
+        """Note each package whose definitions differ from those that this process saw last."""
+        for package in registry.by_id.values():
+            if isinstance(package.state, Ready):
+                before, offer = self._offers.get(package.id), package.offer.unpinned or package.offer
+                self._offers[package.id] = offer
+                if before and before is not offer and (change := describe_change(before, offer)):
+                    held = " (held back, since it is pinned)" * (package.choices.pinned is not None)
+                    self._add(package.id, f"{_now()} {package.id} change {' '.join(change.split())}{held}\n")
 
     def emit(self, record: logging.LogRecord) -> None:
         """Written at once, since it may come from another thread, or just before the end."""
@@ -44,7 +58,9 @@ class Log(logging.Handler):
         entry = "".join(f"{prefix}{line}\n" for line in text.splitlines())
         logs.append(self._home, BUILTIN_ID, entry.encode(errors="replace"))
 
-    def stderr_of(self, package_id: str, current_secrets: Callable[[], Secrets]) -> Callable[[bytes], None]:
+    def stderr_of(
+        self, package_id: str, current_secrets: Callable[[], Secrets], recent: deque[str]
+    ) -> Callable[[bytes], None]:
         """A sink for one process's stderr. No bytes means the end."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         unfinished = ""
@@ -62,7 +78,9 @@ class Log(logging.Handler):
                 cut = max(0, len(masked) - secrets.longest) if data else len(masked)
                 lines.append(masked[:cut])
                 unfinished = masked[cut:]
-            self._record_stderr(package_id, list(filter(None, lines)))
+            lines = list(filter(None, lines))
+            recent.extend(lines[-_RECENT_LINES:])
+            self._record_stderr(package_id, lines)
 
         return take
 

@@ -7,7 +7,7 @@ ended. A failure to start is this process's own affair, and is not tried again a
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -52,7 +52,11 @@ class _Life:
 class Supervisor:
     def __init__(self, catalog: Catalog, log: Log) -> None:
         self.catalog = catalog
-        self.resources = Resources(catalog.home, log, on_shortage=self._make_room, on_offer_changed=self.describe)
+        self.resources = Resources(
+            catalog.home, log, on_shortage=self._make_room, on_offer_changed=self._describe_running
+        )
+        self.resources.has_guards = lambda: bool(catalog.consent.guards)
+        self.on_started: Callable[[Instance], Awaitable[None]] | None = None
         self._starts = StartQueue()
         self._lives: dict[str, _Life] = {}
 
@@ -121,9 +125,13 @@ class Supervisor:
         instance = Instance(self.resources, package, will_serve=False)
         try:
             async with self._opened(instance, is_wanted=lambda: True):
-                return await self._description_of(instance) if describe else {}
+                try:  # A backend's task group would wrap an error that passed through it.
+                    return await self._description_of(instance) if describe else {}
+                except CallError as error:
+                    failure = error
         except CallError as error:
-            raise CallError(instance.secrets().mask(str(error))) from None
+            failure = error
+        raise CallError(instance.secrets().mask(str(failure)))
 
     async def _describe(self, life: _Life, package: Package) -> str | None:
         earlier_failure, had_served = life.failure, any(instance.has_served for instance in life.instances)
@@ -153,6 +161,20 @@ class Supervisor:
             self.catalog.descriptions.put(package, outcome)
         self.catalog.rebuild()
         return outcome if isinstance(outcome, str) else None
+
+    async def _describe_running(self, instance: Instance) -> None:
+        """The catalog follows what a running package says. If it says nothing usable, the catalog stays as it is."""
+        instance.describes_itself = True
+        try:
+            with instance:
+                description = await self._description_of(instance)
+        except CallError as error:
+            instance.log(f"It could not be described again: {error}")
+            return
+        if not instance.is_retired:
+            self.catalog.descriptions.put(instance.package, description)
+            self.catalog.descriptions.from_own_sessions.add(instance.package.id)
+            self.catalog.rebuild()
 
     async def _fetch_description(self, package: Package) -> Json:
         with await self.started(package, to_describe=True) as instance:
@@ -188,6 +210,14 @@ class Supervisor:
             return None
         instance.package, instance.has_served = package, True
         return instance
+
+    def live_sessions(self) -> list[Instance]:
+        instances = (instance for life in self._lives.values() for instance in life.instances)
+        return [
+            instance
+            for instance in instances
+            if instance.is_open and instance.will_serve and instance.package.program.is_live
+        ]
 
     def stop_unneeded(self, idle_for: float | None = None) -> None:
         """Retire the sessions that are outdated, unwanted, or idle for longer than their kind allows."""
@@ -240,6 +270,10 @@ class Supervisor:
             async with self._opened(instance, is_wanted=lambda: self._is_wanted(package)):
                 if not _lacks_description(package):
                     life.failure = None
+                if package.program.is_live and instance.will_serve:
+                    await self._describe_running(instance)
+                    if self.on_started:
+                        await self.on_started(instance)
                 instance.started.set_result(None)
                 await instance.closing.wait()
         except NotStarted:
@@ -255,6 +289,8 @@ class Supervisor:
         del life.instances[instance]
         instance.is_retired = True
         instance.closing.set()
+        if instance.describes_itself and not any(other.describes_itself for other in life.instances):
+            self.catalog.descriptions.from_own_sessions.discard(instance.package.id)
         if instance.has_served:
             life.failure = None  # It may have been in its successor's way.
         if not instance.started.done():
@@ -339,7 +375,9 @@ def _runs(instance: Instance, package: Package) -> bool:
     running = instance.package
     if running is package:
         return True
-    same_tools = not instance.has_served or running.offer.tools.keys() == package.offer.tools.keys()
+    same_tools = (
+        not instance.has_served or instance.describes_itself or running.offer.tools.keys() == package.offer.tools.keys()
+    )
     return running.revision == package.revision and same_tools
 
 

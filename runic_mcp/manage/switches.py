@@ -1,22 +1,31 @@
 """Turns packages, tools and guards on and off, and registers folders."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from plugins_sdk._channel import MANIFEST_NAME
 from runic_mcp.catalog import Catalog
+from runic_mcp.catalog.definitions import hashes_of
 from runic_mcp.errors import RunicError, joined
 from runic_mcp.model import Found, Invalid, Package
 from runic_mcp.names import BUILTIN_ID
+from runic_mcp.sources import servers
 from runic_mcp.sources.folders import DISCOVERED, read_folder
 
 
-def enable_package(catalog: Catalog, package_id: str, pass_env: Sequence[str] = ()) -> None:
+def enable_package(
+    catalog: Catalog, package_id: str, pass_env: Sequence[str] = (), passed_on: Mapping[str, bool] | None = None
+) -> None:
+    """`passed_on` switches a mounted server's `roots` and `sampling`."""
     with catalog.editing() as consent:
         package = catalog.registry.package(package_id)
         if isinstance(package.state, Invalid):
             raise RunicError(f"Package {package.id} is invalid: {package.state.reason}")
+        if passed_on and package.found.source != servers.SOURCE:
+            raise RunicError(f"--roots and --sampling are for a mounted server, and {package.id} is none.")
+        if passed_on:
+            consent.pass_on(package.id, **passed_on)
         consent.enable((package.id, package.origin), pass_env)
 
 
@@ -41,6 +50,15 @@ def reload_package(catalog: Catalog, package_id: str) -> None:
         if not package.choices.enabled:
             raise RunicError(f"Package {package.id} is disabled. Enable it with: runic mcp enable {package.id}")
         consent.reload(package.id)
+
+
+def pin_package(catalog: Catalog, package_id: str, is_pinned: bool) -> list[str]:
+    """Accept what the package offers now, and return what that adds to what it was pinned to."""
+    with catalog.editing() as consent:
+        package = catalog.registry.package(package_id)
+        before, now = package.choices.pinned, hashes_of(package.offer.unpinned or package.offer)
+        consent.pin((package.id, package.origin), now if is_pinned else None)
+    return [] if before is None else [key for key, digest in now.items() if before.get(key) != digest]
 
 
 def make_guard(catalog: Catalog, package: Package) -> None:
@@ -75,7 +93,7 @@ def refuse_taken_id(catalog: Catalog, found: Found) -> None:
     if holder and holder.choices.enabled and holder.origin != found.origin:
         verb = "disable" if holder.found.source == DISCOVERED else "remove"
         raise RunicError(
-            f"The id {holder.id} is taken by {holder.origin}. Give the new package another id or, "
+            f"The id {holder.id} is taken by {holder.found.place}. Give the new package another id or, "
             f"if it replaces that one, first run: runic mcp {verb} {holder.id}"
         )
 

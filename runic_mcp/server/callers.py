@@ -8,7 +8,8 @@ import asyncio
 import itertools
 import secrets
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from mcp import MCPError, ServerSession, types
@@ -21,7 +22,9 @@ from runic_mcp.model import Caller, Json, Request, Result, nobody_to_ask
 
 MODERN_VERSION = "2026-07-28"
 
-_REPORTS_KEPT = 64
+_REPORTS_KEPT = 1024
+_LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
+_LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 _UNCLAIMED_RESULT_SECONDS = 60
 _QUESTIONS: dict[str, tuple[type[BaseModel], type[BaseModel]]] = {
     "elicitation/create": (types.ElicitRequest, types.ElicitResult),
@@ -33,24 +36,44 @@ Context = ServerRequestContext[Any]
 Send = Callable[[Request, Caller, int], Coroutine[Any, Any, Result]]
 
 
-class _Client(Caller):
+class Client(Caller):
     """Progress goes out in order, only ever rises, and is ahead of the result."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._reports: deque[tuple[float, float | None, str | None]] | None = None
+        self._reports: deque[Callable[[ServerSession], Awaitable[None]]] | None = None
         self._last = float("-inf")
         self.sender: asyncio.Task[None] | None = None
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
-        if done <= self._last or "progress_token" not in (self.context.meta or ()):
-            return
-        self._last, self._reports = done, self._reports or deque(maxlen=_REPORTS_KEPT)
-        self._reports.append((done, total, message))
+        if done > self._last and "progress_token" in (self.context.meta or ()):
+            self._last = done
+            self._report(lambda session: session.report_progress(done, total, message))
+
+    def log(self, message: Json) -> None:
+        """A 2026-07-28 client names the level that it wants in each request. An older one tells the server itself."""
+        level = message.get("level")
+        wanted = (
+            (self.context.meta or {}).get(_LOG_LEVEL_KEY)
+            if self.context.protocol_version >= MODERN_VERSION
+            else "debug"
+        )
+        if level in _LOG_LEVELS and wanted in _LOG_LEVELS and _LOG_LEVELS.index(level) >= _LOG_LEVELS.index(wanted):
+            with suppress(ValidationError):
+                notice = types.LoggingMessageNotification.model_validate({"params": message})
+                self._report(lambda session: session.send_notification(notice, self.context.request_id))
+
+    def lacks(self, capability: str) -> bool:
+        return getattr(self.context.session.client_capabilities, capability, None) is None
+
+    def _report(self, send: Callable[[ServerSession], Awaitable[None]]) -> None:
+        if self._reports is None:
+            self._reports = deque(maxlen=_REPORTS_KEPT)
+        self._reports.append(send)
         if not self.sender or self.sender.done():
             self.sender = asyncio.create_task(self._send_reports())
 
-    async def ask(self, method: str, params: Json) -> Json:
+    async def ask(self, method: str, params: Json, key: str = "") -> Json:
         session = self.context.session
         if not _can_answer(session, method, params):
             raise nobody_to_ask(params)
@@ -60,11 +83,11 @@ class _Client(Caller):
         except ValidationError as error:
             raise CallError(f"MCP cannot carry this question: {error.errors()[0]['msg']}") from None
         try:
-            return _as_json(answer.model_validate(await self._deliver(request, answer)))
+            return _as_json(answer.model_validate(await self._deliver(request, answer, key)))
         except ValidationError:
             raise CallError("The client's answer to the question is not one that MCP allows.") from None
 
-    async def _deliver(self, request: Any, answer: type[BaseModel]) -> Any:
+    async def _deliver(self, request: Any, answer: type[BaseModel], key: str) -> Any:
         try:
             related = ServerMessageMetadata(related_request_id=self.context.request_id)
             return await self.context.session.send_request(request, answer, metadata=related)
@@ -73,10 +96,10 @@ class _Client(Caller):
 
     async def _send_reports(self) -> None:
         while self._reports:
-            await self.context.session.report_progress(*self._reports.popleft())
+            await self._reports.popleft()(self.context.session)
 
 
-class _ModernClient(_Client):
+class _ModernClient(Client):
     task: "asyncio.Task[Result]"
 
     def __init__(self, context: Context, request: Request) -> None:
@@ -90,8 +113,9 @@ class _ModernClient(_Client):
         if not self.woken.done():
             self.woken.set_result(None)
 
-    async def _deliver(self, request: Any, answer: type[BaseModel]) -> Any:
-        key = f"question{next(self._numbers)}"
+    async def _deliver(self, request: Any, answer: type[BaseModel], key: str) -> Any:
+        while not key or key in self.questions:
+            key = f"question{next(self._numbers)}"
         self.questions[key] = _as_json(request), asyncio.get_running_loop().create_future()
         self.wake()
         try:
@@ -115,7 +139,7 @@ class Callers:
             client.task = asyncio.create_task(send(request, client, context.request or 0))
             client.task.add_done_callback(client.wake)
         else:
-            caller = _Client(context)
+            caller = Client(context)
             try:
                 return await send(request, caller, context.request or 0)
             finally:

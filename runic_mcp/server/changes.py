@@ -12,6 +12,7 @@ from mcp import ServerSession, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.subscriptions import (
     InMemorySubscriptionBus,
+    ListenHandler,
     PromptsListChanged,
     ResourcesListChanged,
     ResourceUpdated,
@@ -22,6 +23,7 @@ from runic_mcp.catalog.registry import Registry
 from runic_mcp.errors import CallError
 from runic_mcp.host import Host
 from runic_mcp.model import Json, Package
+from runic_mcp.server.callers import Client
 
 _POLL_SECONDS = 0.75
 # Long enough for most packs to be described, so that one change makes one notification.
@@ -44,22 +46,43 @@ class Changes:
         self._updated: dict[str, None] = {}
         self._handshake_session: ServerSession | None = None
         """Reaches a client that opened with `initialize`."""
-        self.bus = InMemorySubscriptionBus()
-        """Reaches the subscriptions of a 2026-07-28 client."""
+        self._bus = InMemorySubscriptionBus()
+        self.subscriptions = ListenHandler(self._bus)
+        """Reaches a 2026-07-28 client."""
         host.supervisor.resources.on_resource_changed = self._on_resource_changed
 
     def add_to(self, server: Server[Any]) -> None:
         async def remember_session(context: ServerRequestContext[Any], params: object) -> None:
             self._handshake_session = context.session
+            self._host.supervisor.resources.client = Client(context)
 
         async def subscribe(context: ServerRequestContext[Any], params: types.SubscribeRequestParams) -> Json:
-            is_new = context.method == "resources/subscribe"
-            (self._subscribed.add if is_new else self._subscribed.discard)(str(params.uri))
+            uri, is_followed = str(params.uri), context.method == "resources/subscribe"
+            if is_followed != (uri in self._subscribed):
+                self._subscribed ^= {uri}
+                await self._follow(uri, is_followed)
             return {}
 
         server.add_notification_handler("notifications/initialized", types.NotificationParams, remember_session)
         for method in ("resources/subscribe", "resources/unsubscribe"):
             server.add_request_handler(method, types.SubscribeRequestParams, subscribe)
+
+    async def listen(
+        self, context: ServerRequestContext[Any], params: types.SubscriptionsListenRequestParams
+    ) -> types.SubscriptionsListenResult:
+        uris = params.notifications.resource_subscriptions or []
+        following = [self._host.start_task(self._follow(uri, True)) for uri in uris]
+        try:
+            if following:
+                await asyncio.wait(following)
+            return await self.subscriptions(context, params)
+        finally:
+            for uri in uris:
+                self._host.start_task(self._follow(uri, False))
+
+    async def _follow(self, uri: str, is_followed: bool) -> None:
+        with suppress(CallError):  # As for a resource that does not exist yet, the subscription stands.
+            await self._host.notices.follow(uri, is_followed)
 
     def note_listing(self) -> None:
         """The first list leaves the client with nothing outdated. A later one may show it a change that is undone."""
@@ -93,7 +116,7 @@ class Changes:
 
     def _on_resource_changed(self, package: Package, uri: str) -> None:
         with suppress(CallError):
-            claim = self._host.catalog.registry.resources.owner(uri)
+            claim = self._host.owner_of(uri)
             if claim and claim.package.id == package.id and len(self._updated) < _UPDATES_KEPT:
                 if not self._updated:
                     self._host.start_task(self._tell_updates())
@@ -105,7 +128,7 @@ class Changes:
             await self._tell(ResourceUpdated(uri))
 
     async def _tell(self, event: _Event) -> None:
-        await self.bus.publish(event)
+        await self._bus.publish(event)
         if session := self._handshake_session:
             match event:
                 case ToolsListChanged():

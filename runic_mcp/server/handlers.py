@@ -6,7 +6,7 @@ from typing import Any
 from mcp import MCPError, types
 from mcp.server import Server
 
-from runic_mcp.errors import CallError, UnknownName
+from runic_mcp.errors import CallError, ServerError, UnknownName
 from runic_mcp.host import Host
 from runic_mcp.model import CALL_TOOL, COMPLETE, GET_PROMPT, READ_RESOURCE, Caller, Json, Request, Result, error_as_mcp
 from runic_mcp.server.callers import MODERN_VERSION, Callers, Context
@@ -43,6 +43,8 @@ class Handlers:
         server.add_request_handler(READ_RESOURCE, types.ReadResourceRequestParams, self._read_resource)
         server.add_request_handler(GET_PROMPT, types.GetPromptRequestParams, self._get_prompt)
         server.add_request_handler(COMPLETE, types.CompleteRequestParams, self._complete)
+        server.add_request_handler("logging/setLevel", types.SetLevelRequestParams, self._announce)
+        server.add_notification_handler("notifications/roots/list_changed", types.NotificationParams, self._announce)
 
     async def listing(self) -> Listing:
         self._host.catalog.refresh()
@@ -51,11 +53,19 @@ class Handlers:
             self._listing = Listing(self._host.catalog.registry, self._search)
         return self._listing
 
+    async def _announce(self, context: Context, params: object) -> Any:
+        await self._host.notices.announce(
+            context.method, {key: value for key, value in (context.params or {}).items() if key != "_meta"}
+        )
+        return {}
+
     async def _list(self, context: Context, params: types.PaginatedRequestParams) -> Json:
         if params.cursor:
             raise MCPError(types.INVALID_PARAMS, "This cursor is not one of ours. Every list comes whole, with none.")
         listing = await self.listing()
         self._changes.note_listing()
+        if context.method == "tools/list" and context.protocol_version < MODERN_VERSION:
+            return {"tools": listing.tools_for_older_clients}
         return _LISTS[context.method](listing) | _COMPLETE | _NOT_CACHED
 
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Json:
@@ -64,10 +74,14 @@ class Handlers:
         try:
             result = await self._callers.run(context, self._send_search if is_search else self._host.send, request)
         except CallError as error:
-            if isinstance(error, UnknownName) and not is_search:
+            if isinstance(error, UnknownName | ServerError) and not is_search:
                 raise _as_protocol_error(error) from None
             return error_as_mcp(str(error)) | _COMPLETE
-        return result.as_mcp() | _COMPLETE if isinstance(result, Result) else result
+        if not isinstance(result, Result):
+            return result
+        if not isinstance(result.structured, dict | None) and context.protocol_version < MODERN_VERSION:
+            result = result._replace(structured={"result": result.structured})
+        return result.as_mcp() | _COMPLETE
 
     async def _send_search(self, request: Request, caller: Caller, size: int) -> Result:
         return await call_search_tool(self._host, self.listing, request, caller, size)
@@ -76,11 +90,12 @@ class Handlers:
         try:
             request = Request(READ_RESOURCE, "", {}, str(params.uri) or " ", _meta_of(context))
             result = await self._callers.run(context, self._host.send, request)
-        except UnknownName as error:
+        except CallError as error:
+            is_unknown = isinstance(error, ServerError) and error.code in (types.INVALID_PARAMS, _RESOURCE_NOT_FOUND)
+            if not is_unknown and not isinstance(error, UnknownName):
+                raise _as_protocol_error(error) from None
             code = types.INVALID_PARAMS if context.protocol_version >= MODERN_VERSION else _RESOURCE_NOT_FOUND
             raise MCPError(code, str(error), {"uri": str(params.uri)}) from None
-        except CallError as error:
-            raise _as_protocol_error(error) from None
         return result.as_mcp(READ_RESOURCE) | _COMPLETE | _NOT_CACHED if isinstance(result, Result) else result
 
     async def _get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> Json:
@@ -113,5 +128,7 @@ def _meta_of(context: Context) -> Json | None:
 
 
 def _as_protocol_error(error: CallError) -> MCPError:
+    if isinstance(error, ServerError):
+        return MCPError(error.code, str(error), error.data)
     code = types.INVALID_PARAMS if error.outcome == "refused" else types.INTERNAL_ERROR
     return MCPError(code, str(error).encode(errors="backslashreplace").decode())

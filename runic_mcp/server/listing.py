@@ -12,6 +12,8 @@ from runic_mcp.server.search import SEARCH_TOOLS, SearchIndex
 # Claude Code cuts the instructions here.
 INSTRUCTIONS_LENGTH = 2048
 
+_OBJECT = {"type": "object"}
+
 # Clients check results with validators of their own, whose drafts, formats and regular expressions differ from ours.
 # They are shown only what all validators read alike. The host checks the whole schema.
 _LEFT_TO_THE_HOST = frozenset({"format", "pattern", "$schema", "$comment", "prefixItems"})
@@ -44,6 +46,14 @@ class Listing:
         return [tool for tool in self._all_tools if tool["name"].startswith(f"{BUILTIN_ID}_")] + finders
 
     @cached_property
+    def tools_for_older_clients(self) -> list[Json]:
+        """Before 2026-07-28 an output schema is an object's, and a client drops every tool over one that is not."""
+        return [
+            tool if tool.get("outputSchema", _OBJECT).get("type") == "object" else _without(tool, "outputSchema")
+            for tool in self.tools
+        ]
+
+    @cached_property
     def index(self) -> SearchIndex:
         return SearchIndex(tools=self._all_tools, resources=self.resources + self.templates, prompts=self.prompts)
 
@@ -67,12 +77,21 @@ class Listing:
         return [listed_tool(served_name(package.id, tool.name), tool) for package, tool in self.registry.served()]
 
 
+def _without(entry: Json, left_out: str) -> Json:
+    return {key: value for key, value in entry.items() if key != left_out}
+
+
 def _cut(text: str, size: int) -> str:
     data = text.encode()
     return text if len(data) <= size else data[: size - 3].decode(errors="ignore") + "…" if size > 3 else ""
 
 
 def listed_tool(name: str, tool: Tool) -> dict[str, Any]:
+    if tool.verbatim:  # We do not offer tasks, and run a tool that needs one as an ordinary call.
+        schema = tool.verbatim["inputSchema"]
+        if any(isinstance(field, bool) for field in schema.get("properties", {}).values()):
+            schema = _with_object_properties(schema)
+        return _without(tool.verbatim, "execution") | {"name": name, "inputSchema": schema}
     entry = {
         "name": name,
         "title": tool.title,

@@ -38,16 +38,16 @@ async def serve(host: Host, search: bool, client_has_gone: Callable[[], bool]) -
 async def build_server(host: Host, search: bool) -> tuple[Server[Any], ListenHandler]:
     """The SDK's server with our handlers, for any transport. It follows changes until the host is closed."""
     changes = Changes(host)
-    handlers, subscriptions = Handlers(host, changes, search), ListenHandler(changes.bus)
+    handlers = Handlers(host, changes, search)
     instructions = (await handlers.listing()).instructions or None
     server: Server[Any] = Server(
-        SERVER_NAME, version=__version__, instructions=instructions, on_subscriptions_listen=subscriptions
+        SERVER_NAME, version=__version__, instructions=instructions, on_subscriptions_listen=changes.listen
     )
     server.middleware.clear()  # Tracing costs time on every call, and the host has no exporter.
     handlers.add_to(server)
     changes.add_to(server)
     host.start_task(changes.follow())
-    return server, subscriptions
+    return server, changes.subscriptions
 
 
 async def _stop_with_the_client(stdio: Stdio, client_has_gone: Callable[[], bool]) -> None:

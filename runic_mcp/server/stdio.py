@@ -17,8 +17,9 @@ import anyio
 from mcp import types
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
+from runic_mcp.process.lines import Line, LineSplitter
 from runic_mcp.process.pipes import PipeReader, PipeWriter
-from runic_mcp.server.lines import Line, LineSplitter, Refused, encode_line, parse_line, split_batch
+from runic_mcp.server.messages import Refused, encode_line, parse_line, split_batch
 
 FINISH_SECONDS = 3.0
 

@@ -184,16 +184,28 @@ def offer_of_manifest(manifest: Json) -> Offer:
 def offer_of_description(description: Json) -> Offer:
     """Read what a package's own process said of it, which has a manifest's form and some more keys."""
     return Offer(
-        tools={entry["name"]: _as_tool(entry, entry.get("wraps", "never")) for entry in description["tools"]},
+        tools={
+            entry["name"]: _as_tool(entry, entry.get("wraps", "never"), entry.get("verbatim"))
+            for entry in description["tools"]
+        },
         settings=tuple(_as_setting(entry, entry.get("default")) for entry in description.get("settings", ())),
         settings_problems=_as_problems(description.get("settingsProblems", ())),
         guard_hooks=tuple(description.get("guardHooks", ())),
         resources=tuple(
-            Resource(entry["name"], entry.get("uri") or entry["uriTemplate"], "uri" not in entry, entry)
+            Resource(
+                entry["name"],
+                entry.get("uri") or entry["uriTemplate"],
+                "uri" not in entry,
+                entry.get("verbatim", entry),
+            )
             for entry in description.get("resources", ())
         ),
-        prompts={entry["name"]: Prompt(entry["name"], entry) for entry in description.get("prompts", ())},
+        prompts={
+            entry["name"]: Prompt(entry["name"], entry.get("verbatim", entry))
+            for entry in description.get("prompts", ())
+        },
         instructions=description.get("instructions", ""),
+        reads_unlisted=description.get("readsUnlisted", False),
         left_out=_as_problems(description.get("leftOut", ())),
     )
 
@@ -202,7 +214,7 @@ def _as_problems(entries: Any) -> tuple[Problem, ...]:
     return tuple(Problem(code, message, tuple(path)) for code, message, path in entries)
 
 
-def _as_tool(entry: Json, wraps: Any) -> Tool:
+def _as_tool(entry: Json, wraps: Any, verbatim: Json | None = None) -> Tool:
     return Tool(
         name=entry["name"],
         description=entry.get("description", ""),
@@ -212,6 +224,7 @@ def _as_tool(entry: Json, wraps: Any) -> Tool:
         annotations=entry.get("annotations"),
         timeout_seconds=entry.get("timeoutSeconds"),
         wraps=wraps,
+        verbatim=verbatim,
         returns_content=entry.get("returns") == "content",
     )
 

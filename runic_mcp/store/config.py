@@ -41,13 +41,21 @@ CHOICE_RULES = {
     "pass_env": _TEXTS,
     "hidden_tools": _TEXTS,
     "settings": _table_of(_TEXT),
+    "pin": SWITCH_RULE,
+    "pinned": _table_of(_TEXT),
     **LIMIT_RULES,
 }
-_RESTRICTIONS = ("guard", "hidden_tools")
+_RESTRICTIONS = ("guard", "hidden_tools", "pin")
 _CHOICES = {
     "rule": "a table named after the package's origin, as `runic mcp show` prints it",
     "type": "object",
     "properties": CHOICE_RULES,
+}
+SERVER_RULES = {
+    "command": _TEXTS,
+    **dict.fromkeys(("cwd", "found_in", "url"), _TEXT),
+    "headers": _table_of(_TEXT),
+    **dict.fromkeys(("roots", "sampling"), SWITCH_RULE),
 }
 _FORMAT = FileFormat(
     {
@@ -56,6 +64,7 @@ _FORMAT = FileFormat(
             "folders": _table_of(_TEXT),
             "added": _table_of(SWITCH_RULE),
             "reloads": _table_of(_COUNT_RULE),
+            "servers": _table_of({"rule": "a table", "type": "object", "properties": SERVER_RULES}),
             "packages": _table_of(_table_of(_CHOICES)),
         }
     }

@@ -94,6 +94,7 @@ class Consent:
             hidden_tools=tuple(entry.get("hidden_tools", ())),
             settings=entry.get("settings", {}),
             limits={name: value for name, value in entry.items() if name in LIMIT_RULES},
+            pinned=entry.get("pinned", {}) if entry.get("pin") else None,
             reloads=self.config.get("reloads", key[0]) or 0,
         )
 
@@ -170,6 +171,30 @@ class ConsentEditor:
         """Replace the package's stored settings and limits."""
         with self._config() as config:
             _change(config, key, settings=dict(settings), **{name: limits.get(name) for name in LIMIT_RULES})
+
+    def pin(self, key: Key, hashes: Mapping[str, str] | None) -> None:
+        with self._config() as config:
+            _change(config, key, pin=hashes is not None, pinned=dict(hashes or {}))
+
+    def mount(self, key: Key, definition: Json, choices: Choices) -> None:
+        """Store a server, enabled, with its settings, limits and grants."""
+        with self._config() as config:
+            config.put("servers", key[0], value=definition)
+            _add_grants(config, key, choices.pass_env)
+            _change(config, key, enabled=True, settings=dict(choices.settings), **choices.limits)
+
+    def pass_on(self, package_id: str, **switches: bool) -> None:
+        """Let a mounted server ask the client for `roots` or `sampling`, or no longer."""
+        with self._config() as config:
+            for name, value in switches.items():
+                config.put("servers", package_id, name, value=value)
+
+    def unmount(self, package_id: str) -> None:
+        with self._config() as config:
+            config.put("servers", package_id, value=None)
+            config.put("reloads", package_id, value=None)
+            for key in [key for key in config.entries() if key[0] == package_id and key[1].startswith("server:")]:
+                config.put("packages", *key, value=None)
 
     def unregister(self, folder: str) -> None:
         """Its settings stay. Its grants and its role as a guard are withdrawn."""

@@ -1,8 +1,9 @@
 """Decides which of a package's settings are secret, and keeps those out of errors, progress and logs."""
 
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from urllib.parse import quote, quote_plus, unquote
 
@@ -15,6 +16,26 @@ _SHORTEST_MASKED_ANYWHERE = 8
 _SHORTEST_NUMBER = 4
 _SECRET_NAME = re.compile("PASS|PWD|SECRET|TOKEN|KEY|AUTH|CREDENTIAL|(^|_)PIN$", re.IGNORECASE)
 _INNER_SECRETS = re.compile(r"://[^\s/:@]*:([^\s/]+)@|^(?:Bearer|Basic|Token) +(\S+)$", re.IGNORECASE)
+_SECRET_WORD = re.compile(
+    r"(?i)(pass(word|wd|phrase)?|secret|token|(api|access|private)key|credentials?|authorization|cookie|signature"
+    r"|(?<![a-z])(key|pwd|pat|sig|auth|bearer))(?![a-z])"
+)
+_LABELLED_VALUES = [
+    re.compile(pattern)
+    for pattern in (
+        r"://[^\s/:@]*:(?P<value>[^\s/]+)@",
+        r"^(?P<name>[\w-]+): *(?P<value>[^/\s].*)$",  # A header.
+        r"[?&;](?P<name>[\w.-]+)=(?P<value>[^&;#\s]+)",
+        r"^(?P<name>[\w.-]+)=(?P<value>[^;]+)",
+        r'"(?P<name>[\w.-]+)"\s*:\s*"(?P<value>(?:\\.|[^"\\])+)"',
+        r"""(?<=\s)(?P<name>--[\w-]+|[A-Z_]+(?==))[= ]["']?(?P<value>[^\s"']+)""",  # Inside a shell's command.
+    )
+]
+# A UUID, or a long run in which letters and digits keep changing places. A commit's or an image's hash is no secret.
+_RANDOM = re.compile(
+    r"(?<![\w@#-])(?<!sha256:)(?<!\$\{)(?:[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}"
+    r"|(?=[\w-]{20})(?=[\w-]*?(?:[A-Za-z]+\d+){3}|[\w-]*?(?:[a-z]+[A-Z]+){5}|(?:gh[pousr]_|github_pat_|sk-|xox.-|glpat-))[\w-]+)"
+)
 
 
 def is_secret(package: Package, name: str) -> bool:
@@ -48,6 +69,46 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if self.longest else text
+
+
+def secrets_in(text: str, before: str, known: Mapping[str, str]) -> list[tuple[str, int, int]]:
+    """What looks like a secret in a URL or in a word of a command, as a label and a span, in order.
+
+    `before` is the word before it, which may be an option such as --token.
+    """
+    if re.fullmatch(r"--?[\w-]+", before) and _names_a_secret(before) and not _is_harmless(text):
+        return [(before, 0, len(text))]
+    spans = [
+        (name, *found.span())
+        for name, value in known.items()
+        if len(value) >= _SHORTEST_MASKED_ANYWHERE and (_names_a_secret(name) or _RANDOM.fullmatch(value))
+        for found in re.finditer(re.escape(value), text)
+    ]
+    for pattern in _LABELLED_VALUES:
+        matches = ((found.groupdict().get("name") or "password", found) for found in pattern.finditer(text))
+        spans += [
+            (name, *found.span("value"))
+            for name, found in matches
+            if _names_a_secret(name) and not _is_harmless(found["value"])
+        ]
+    spans += [("secret", *found.span()) for found in _RANDOM.finditer(text) if not os.path.exists(text)]
+    apart: list[tuple[str, int, int]] = []
+    for label, start, end in spans:
+        if all(end <= other_start or other_end <= start for _, other_start, other_end in apart):
+            apart.append((label, start, end))
+    return sorted(apart, key=lambda span: span[1])
+
+
+def _names_a_secret(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return bool(_SECRET_WORD.search(words)) and not re.search(
+        r"(?i)(^-*no[-_]|[-_](file|path|dir|url|env|type|mode)$)", words
+    )
+
+
+def _is_harmless(value: str) -> bool:
+    """A placeholder, another option, or the path of a key."""
+    return bool(re.fullmatch(r"(\w+ )?\$\{\w+\}|--.*|", value)) or (value.startswith("/") and os.path.exists(value))
 
 
 def _parts(value: str) -> Iterator[str]:

@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runic_mcp.server.lines import Line, LineSplitter, Refused, parse_line
+from runic_mcp.process.lines import Line, LineSplitter
+from runic_mcp.server.messages import Refused, parse_line
 from tests.support.client import HANDSHAKE, encode
 from tests.support.waiting import eventually, pids_in, wait_until_gone
 

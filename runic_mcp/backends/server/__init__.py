@@ -1,0 +1,336 @@
+"""Runs a mounted MCP server, through the official SDK's client session. What it says is passed on as it is.
+
+`transports.py` reaches the server, `listing.py` describes it, and `questions.py` finds the call that a question is for.
+"""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+from mcp import ClientSession, MCPError, types
+from mcp.client import NotificationFilter
+from mcp.client.subscriptions import listen
+from pydantic import TypeAdapter, ValidationError
+
+from runic_mcp import __version__
+from runic_mcp.backends import NotStarted, Runtime, limit_advice
+from runic_mcp.backends.server.listing import describe_server, repair_listing
+from runic_mcp.backends.server.questions import Questions
+from runic_mcp.backends.server.transports import Transport, TransportError, command_problem, connect
+from runic_mcp.errors import CallError, Problem, RunicError, ServerError
+from runic_mcp.model import (
+    CALL_TOOL,
+    COMPLETE,
+    FOLLOW,
+    GET_PROMPT,
+    READ_RESOURCE,
+    Caller,
+    Json,
+    Package,
+    Request,
+    Result,
+)
+from runic_mcp.names import BUILTIN_ID
+from runic_mcp.sources.servers import MountedServer
+from runic_mcp.store.files import write_atomically
+
+_MODERN_VERSION = "2026-07-28"
+_UNSUPPORTED_VERSION = -32022
+_ERRORS_WITH_DATA = (-32042, -32021)  # A URL to visit; a capability that the client lacks.
+_PROBE_SECONDS = 2.0
+_ROUNDS = 100
+_RETRY_PAUSE_SECONDS = 0.25
+_AS_IT_IS: TypeAdapter[Any] = TypeAdapter(Any)
+_OWN_META = "io.modelcontextprotocol/"
+_LIST_CHANGES = tuple(f"notifications/{kind}/list_changed" for kind in ("tools", "prompts", "resources"))
+
+
+def check(package: Package) -> list[Problem]:
+    cause = command_problem(package)
+    return [Problem("launch", cause)] if cause else []
+
+
+@asynccontextmanager
+async def open(runtime: Runtime) -> AsyncIterator["_Session"]:
+    """Some servers exit at the probe for 2026-07-28, and some ignore it. So an older one is probed only once."""
+    package = runtime.package
+    is_older = runtime.home.cache / "older-servers" / f"{package.id}.{package.code_revision}.{package.choices.reloads}"
+    failure = None
+    for probe in (False,) if is_older.exists() else (True, False):
+        # The SDK's task groups would wrap an error that passed through them, so it is raised outside.
+        async with AsyncExitStack() as stack:
+            session = _Session(runtime)
+            if not (failure := await session.start(stack, probe)):
+                if not session.is_modern and not is_older.exists():
+                    with suppress(RunicError):
+                        write_atomically(is_older, b"")
+                yield session
+                return
+        if not session.ended_on_probe:
+            break
+    raise CallError(failure or "it did not start")
+
+
+class _Session:
+    _client: ClientSession
+    _transport: Transport
+
+    def __init__(self, runtime: Runtime) -> None:
+        assert isinstance(runtime.package.program, MountedServer)
+        self._runtime = runtime
+        self._server = runtime.package.program
+        self._questions = Questions(runtime)
+        self._tokens = itertools.count(1)
+        self._callers: dict[int, Caller] = {}
+        self._left_out: list[Any] = []
+        self._followed: set[str] = set()
+        self._listener: asyncio.Task[None] | None = None
+        self.is_modern = self.ended_on_probe = False
+
+    async def start(self, stack: AsyncExitStack, probe: bool) -> str | None:
+        """Returns why it failed, if it did."""
+        package = self._runtime.package
+        limit = package.limits["load_timeout_seconds"]
+        try:
+            self._transport = await stack.enter_async_context(connect(self._runtime, self._server))
+        except TransportError as error:
+            return str(error)
+        self._client = await stack.enter_async_context(self._new_client())
+        stack.callback(lambda: self._listener and self._listener.cancel())
+        try:
+            with self._runtime.deadline(limit):
+                await self._shake_hands(probe)
+        except TimeoutError:
+            advice = f"If it needs longer, {limit_advice(package.id, 'load_timeout_seconds')}"
+            return await self._transport.explained(f"it did not answer within {limit:g} s. {advice}")
+        except Exception as error:
+            return await self._transport.explain_failure(error)
+        if self._client.server_info and self._client.server_info.name == BUILTIN_ID:
+            return "it is runic-mcp itself, which cannot be mounted. Add its packages here instead"
+        self._transport.is_in_service = True
+        if self.is_modern and self._runtime.will_serve:
+            await self._listen()
+        return None
+
+    async def describe(self) -> Json:
+        limit = self._runtime.package.limits["load_timeout_seconds"]
+        self._left_out.clear()
+        try:
+            with self._runtime.deadline(limit):
+                return await describe_server(self._client, self._runtime.package.id, self._left_out)
+        except TimeoutError:
+            raise CallError(
+                await self._transport.explained(f"it did not list what it offers within {limit:g} s")
+            ) from None
+        except CallError:
+            raise
+        except Exception as error:
+            raise CallError(await self._transport.explain_failure(error)) from None
+
+    async def send(self, request: Request, caller: Caller) -> Result:
+        if self._transport.has_ended:
+            raise NotStarted
+        try:
+            if request.method not in (CALL_TOOL, READ_RESOURCE, GET_PROMPT, COMPLETE):
+                await self._pass_on(request)
+                return Result([])
+            if request.method == COMPLETE and not (
+                self._client.server_capabilities and self._client.server_capabilities.completions
+            ):
+                return Result.of_value({"values": []})
+            token = next(self._tokens)
+            async with self._questions.in_flight(caller):
+                self._callers[token] = caller
+                try:
+                    return _as_result(request.method, await self._converse(request, token, caller))
+                finally:
+                    del self._callers[token]
+        except CallError:
+            raise
+        except Exception as error:
+            if isinstance(error, MCPError) and not await self._transport.is_to_blame(error):
+                raise ServerError(
+                    error.message, error.code, error.data if error.code in _ERRORS_WITH_DATA else None
+                ) from None
+            cause = await self._transport.explain_failure(error)
+            raise CallError(f"Package {self._runtime.package.id} failed: {cause}") from None
+
+    def _new_client(self) -> ClientSession:
+        """It always declares the same capabilities, since a server's lists can depend on them."""
+        ask: Any = self._questions.from_older_server
+        passed_on: Json = {"elicitation_callback": partial(ask, "elicitation/create")}
+        if self._server.sampling:
+            passed_on["sampling_callback"] = partial(ask, "sampling/createMessage")
+        if self._server.roots:
+            passed_on["list_roots_callback"] = partial(ask, "roots/list")
+        return ClientSession(
+            *self._transport.streams,
+            client_info=types.Implementation(name=BUILTIN_ID, version=__version__),
+            middleware=[self._around_request, NotificationFilter(self._on_notification)],
+            validate_tool_results=False,
+            log_level="debug",
+            **passed_on,
+        )
+
+    async def _shake_hands(self, probe: bool) -> None:
+        if probe:
+            self.ended_on_probe = True
+            with suppress(TimeoutError, ValidationError, MCPError, RuntimeError):
+                # A slow starter still reads this first, and then refuses `initialize`.
+                async with asyncio.timeout(None if self._server.url else _PROBE_SECONDS):
+                    await self._client.discover()
+                self.is_modern = True
+        try:
+            if not self.is_modern:
+                await self._client.initialize()
+        except MCPError as error:
+            if error.code != _UNSUPPORTED_VERSION:
+                self.ended_on_probe &= self._transport.has_ended
+                raise
+            await self._client.discover()
+            self.is_modern = True
+        except BaseException:
+            self.ended_on_probe &= self._transport.has_ended
+            raise
+
+    async def _converse(self, request: Request, token: int, caller: Caller) -> Json:
+        """Send the request, and answer a 2026-07-28 server's questions until it gives a result."""
+        params = self._params_of(request) | {"_meta": {**(request.meta or {}), "progressToken": token}}
+        answers: Json = {}
+        for _ in range(_ROUNDS):
+            result = await self._request(request.method, params | answers)
+            if result.get("resultType") != "input_required":
+                return result
+            answers = {"requestState": result["requestState"]} if result.get("requestState") is not None else {}
+            if questions := result.get("inputRequests"):
+                answers["inputResponses"] = await self._questions.from_modern_server(questions, caller)
+            else:
+                await asyncio.sleep(_RETRY_PAUSE_SECONDS)
+        raise CallError(f"Package {self._runtime.package.id} failed: it asked for more input {_ROUNDS} times over.")
+
+    def _params_of(self, request: Request) -> Json:
+        offer = self._runtime.package.offer
+        if request.method == READ_RESOURCE:
+            return {"uri": request.uri}
+        if request.method == CALL_TOOL:
+            entry = offer.tools[request.name].verbatim or {}
+            as_task = entry.get("execution", {}).get("taskSupport") == "required" and not self.is_modern
+            return {"name": entry["name"], "arguments": request.arguments} | ({"task": {}} if as_task else {})
+        name = None if request.uri else offer.prompts[request.name].listing["name"]
+        if request.method == GET_PROMPT:
+            return {"name": name, "arguments": request.arguments}
+        reference = (
+            {"type": "ref/resource", "uri": request.uri} if request.uri else {"type": "ref/prompt", "name": name}
+        )
+        return {
+            "ref": reference,
+            "argument": request.arguments["argument"],
+            "context": {"arguments": request.arguments["others"]},
+        }
+
+    async def _request(self, method: str, params: Json) -> Json:
+        result: Json = await self._client.send_request(
+            _AnyRequest.model_construct(method=method, params=params), _AS_IT_IS
+        )
+        return result
+
+    async def _around_request(self, message: Any, call_next: Any) -> Json:
+        """Sees each result before the SDK checks it."""
+        meta = (message.params or {}).get("_meta", {})
+        if self.is_modern and (caller := self._callers.get(meta.get("progressToken"))):
+            key = f"{_OWN_META}clientCapabilities"  # A list may not depend on them, but a call may.
+            meta[key] = {name: value for name, value in meta[key].items() if not caller.lacks(name)}
+        result: Json = await call_next(message)
+        if message.method.endswith("/list"):
+            return repair_listing(message.method, result, self.is_modern, self._left_out)
+        if message.method == CALL_TOOL and "task" in message.params and "task" in result:
+            return await self._result_of_task(result["task"]["taskId"])
+        return result
+
+    async def _result_of_task(self, task_id: str) -> Json:
+        """For a tool that runs only as a task. Our clients see an ordinary call."""
+        try:
+            return await self._request("tasks/result", {"taskId": task_id})
+        except asyncio.CancelledError:
+            self._runtime.start_task(self._quietly("tasks/cancel", {"taskId": task_id}))
+            raise
+
+    async def _quietly(self, method: str, params: Json) -> None:
+        with suppress(MCPError, ValidationError):
+            await self._request(method, params)
+
+    def _on_notification(self, message: Any) -> Any:
+        """Called in the order of arrival, so that progress is never behind its result."""
+        params = message.params
+        if message.method == "notifications/progress":
+            caller = self._callers.get(params.get("progressToken"))
+            if caller and isinstance(params.get("progress"), int | float):
+                caller.progress(params["progress"], params.get("total"), params.get("message"))
+        elif message.method == "notifications/message":
+            self._runtime.log(f"{params.get('level')}: {params.get('data')}")
+            next(iter(self._callers.values()), self._runtime.client or Caller()).log(dict(params))
+        elif message.method == "notifications/resources/updated":
+            self._runtime.changed(str(params.get("uri")))
+        elif message.method in _LIST_CHANGES:
+            self._runtime.changed(None)
+        else:
+            return message
+        return None
+
+    async def _pass_on(self, request: Request) -> None:
+        """What a client says that is not about one request."""
+        able = self._client.server_capabilities or types.ServerCapabilities()
+        if request.method == FOLLOW:
+            before, self._followed = self._followed, set(request.arguments["uris"])
+            if self.is_modern:
+                await self._listen()
+            elif able.resources and able.resources.subscribe:
+                for uri in before ^ self._followed:
+                    await self._request(
+                        "resources/subscribe" if uri in self._followed else "resources/unsubscribe", {"uri": uri}
+                    )
+        elif request.method == "logging/setLevel" and able.logging and not self.is_modern:
+            await self._quietly(request.method, request.arguments)
+        elif request.method == "notifications/roots/list_changed" and self._server.roots and not self.is_modern:
+            await self._client.send_notification(types.RootsListChangedNotification())
+
+    async def _listen(self) -> None:
+        """A 2026-07-28 server tells of changes only inside a subscription. `_on_notification` takes them."""
+        is_open = asyncio.Event()
+
+        async def hold() -> None:
+            kinds = dict.fromkeys(("tools_list_changed", "prompts_list_changed", "resources_list_changed"), True)
+            with suppress(Exception):  # It may offer none.
+                async with listen(self._client, resource_subscriptions=sorted(self._followed), **kinds) as events:  # type: ignore[arg-type]
+                    is_open.set()
+                    async for _ in events:
+                        pass
+            is_open.set()
+
+        previous, self._listener = self._listener, self._runtime.start_task(hold())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(is_open.wait(), _PROBE_SECONDS)
+        if previous:
+            previous.cancel()
+
+
+class _AnyRequest(types.Request[Json, str]):
+    def model_dump(self, **_: Any) -> Json:
+        """The params are JSON already, and a null in them has to stay."""
+        return {"method": self.method, "params": self.params}
+
+
+def _as_result(method: str, result: Json) -> Result:
+    meta = {key: value for key, value in (result.get("_meta") or {}).items() if not key.startswith(_OWN_META)}
+    if method == CALL_TOOL:
+        is_error = bool(result.get("isError"))
+        return Result(result.get("content", []), result.get("structuredContent"), meta, is_error=is_error)
+    if method == READ_RESOURCE:
+        return Result([{"type": "resource", "resource": contents} for contents in result["contents"]], None, meta)
+    if method == GET_PROMPT:
+        blocks = [message["content"] | {"role": message["role"]} for message in result["messages"]]
+        return Result(blocks, {"description": result["description"]} if result.get("description") else None, meta)
+    return Result.of_value(result["completion"])

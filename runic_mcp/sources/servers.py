@@ -1,0 +1,123 @@
+"""Mounted servers: existing MCP servers that `mcp-host.toml` names, by a command or by a URL.
+
+A definition holds no secret. Where one belongs, it has `${NAME}`, which is filled in from the package's settings.
+"""
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from runic_mcp.errors import Problem
+from runic_mcp.model import ANSWER_TIMEOUT_SECONDS, DEFAULT_LIMITS, Found, Json, Offer, Program, Setting
+from runic_mcp.names import ID_RULE, is_valid_id
+from runic_mcp.process.system import default_memory_limit_mb
+from runic_mcp.sources import Scan
+from runic_mcp.store.consent import Consent
+from runic_mcp.store.home import Home
+
+SOURCE = "server"
+
+_PLACEHOLDER = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)\}")
+
+
+@dataclass(frozen=True)
+class MountedServer(Program):
+    """Its fields are the keys of its table in `mcp-host.toml`."""
+
+    backend = "runic_mcp.backends.server"
+    is_resident = True
+    is_live = True
+
+    command: tuple[str, ...] = ()
+    cwd: str | None = None
+    found_in: str | None = None
+    """The folder in which `add` found the command. It joins the end of PATH, which a desktop client leaves bare."""
+    url: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    roots: bool = False
+    sampling: bool = False
+
+    @classmethod
+    def from_table(cls, table: Json) -> "MountedServer":
+        known = {key: value for key, value in table.items() if key in cls.__dataclass_fields__}
+        return replace(cls(**known), command=tuple(known.get("command", ())))
+
+    def as_table(self) -> Json:
+        return {key: list(value) if key == "command" else value for key, value in vars(self).items() if value}
+
+    def __str__(self) -> str:
+        return self.url or shlex.join(self.command)
+
+    def default_limits(self) -> Mapping[str, float]:
+        return {
+            **DEFAULT_LIMITS,
+            "timeout_seconds": math.inf,
+            "load_timeout_seconds": 60,  # `npx` and `uvx` may have to download it first.
+            "answer_timeout_seconds": ANSWER_TIMEOUT_SECONDS,
+            "max_output_bytes": 32 * 2**20,
+            **({} if self.url else {"max_memory_mb": default_memory_limit_mb()}),
+        }
+
+    def fingerprint(self) -> Any:
+        return self.as_table()
+
+    def placeholders(self) -> list[str]:
+        texts = (*self.command, self.url or "", *self.headers.values())
+        return list(dict.fromkeys(name for text in texts for name in _PLACEHOLDER.findall(text) if name))
+
+
+def filled_in(text: str, settings: Mapping[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda found: settings.get(found[1], "") if found[1] else "${", text)
+
+
+def as_literal(text: str) -> str:
+    """The text as a definition has to spell it, for nothing in it to be filled in."""
+    return text.replace("${", "$${")
+
+
+class ServerSource:
+    def __init__(self, home: Home) -> None:
+        self._known: dict[str, tuple[Json, Found]] = {}
+
+    def scan(self, consent: Consent) -> Scan:
+        previous, self._known = self._known, {}
+        for package_id, table in (consent.config.get("servers") or {}).items():
+            is_same = package_id in previous and previous[package_id][0] == table
+            self._known[package_id] = previous[package_id] if is_same else (table, found_server(package_id, table))
+        return Scan([found for _, found in self._known.values()], {})
+
+
+def found_server(package_id: str, table: Json) -> Found:
+    server = MountedServer.from_table(table)
+    # Settings are bound to the origin, so a URL that is edited to name another host inherits no token.
+    found = Found(SOURCE, str(server), f"{SOURCE}:{_host_of(server.url) if server.url else 'command'}")
+    if problems := tuple(Problem("wrong", cause) for cause in _faults(package_id, server)):
+        return replace(found, id=package_id if is_valid_id(package_id) else None, problems=problems)
+    needed = tuple(Setting(name, required=True, secret=True) for name in server.placeholders())
+    return replace(
+        found, id=package_id, name=package_id, program=server, offer=Offer(settings=needed), system_environment=True
+    )
+
+
+def _faults(package_id: str, server: MountedServer) -> Iterable[str]:
+    if not is_valid_id(package_id):
+        yield f"its id must be {ID_RULE}"
+    if bool(server.command) == bool(server.url):
+        yield "a server has either a command or a url"
+    elif server.url and not re.fullmatch(r"https?://[^\s${}]+", _host_of(server.url)):
+        yield "its url must start with http:// or https://, and name a host"
+    if server.cwd and not os.path.isabs(server.cwd):
+        yield "its cwd must be an absolute path"
+
+
+def _host_of(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return ""
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}"
