@@ -5,7 +5,7 @@ BENCH_VENV = build/bench
 MINIMUM_VENV = build/minimum
 PYTEST = pytest -q -n 4 --dist loadfile $(TESTS)
 
-.PHONY: demo test test-minimum check test-clients soak bench new-venv
+.PHONY: demo test test-minimum check test-clients conformance soak bench new-venv
 
 demo: $(VENV)/ready
 	$(VENV)/bin/python docs/demo.py
@@ -30,6 +30,9 @@ check: $(VENV)/ready
 
 test-clients: $(VENV)/ready
 	$(VENV)/bin/pytest -m real_clients
+
+conformance: $(VENV)/ready
+	$(VENV)/bin/pytest -v --tb=short tests/conformance/suite.py
 
 soak: $(VENV)/ready
 	$(VENV)/bin/python -m tests.soak
