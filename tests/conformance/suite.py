@@ -14,6 +14,7 @@ NODE_VERSION = 22
 TIME_LIMIT_SECONDS = 300
 # Each key is a release's name in package.json.
 OPTIONS = {"stable": [], "2026-07-28": ["--requirements", "2026-07-28"]}
+REVISIONS = {"stable": "2025-11-25", "2026-07-28": "2026-07-28"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,7 +37,11 @@ def add_pack(box):
     box.run("enable", "test")
 
 
-FIXTURES = {"pack": add_pack}
+def add_server(box, *options):
+    box.run("add", "test", "--sampling", "--roots", "--", sys.executable, HERE / "fixture_server.py", *options)
+
+
+FIXTURES = {"pack": add_pack, "server": add_server, "older-server": lambda box: add_server(box, "--older")}
 
 
 @pytest.mark.parametrize("release", OPTIONS)
@@ -54,7 +59,8 @@ def test_only_the_expected_scenarios_fail(box, fixture, release):
         assert url, "the adapter did not start"
         suite = ["node", HERE / "node_modules" / release / "dist" / "index.js", "server", "--url", url]
         # Some checks wait only half a second, so a first call starts the fixture.
-        subprocess.run([*suite, "--scenario", "tools-call-simple-text"], timeout=TIME_LIMIT_SECONDS, **place)
+        first_call = ["--scenario", "tools-call-simple-text", "--spec-version", REVISIONS[release]]
+        subprocess.run([*suite, *first_call], timeout=TIME_LIMIT_SECONDS, **place)
         options = [*OPTIONS[release], "--expected-failures", expected, "--output-dir", results]
         status = subprocess.call([*suite, *options], timeout=TIME_LIMIT_SECONDS, **place)
 

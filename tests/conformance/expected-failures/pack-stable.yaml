@@ -1,6 +1,5 @@
 server:
   # Logging to the client is deprecated. A pack's `ctx.log` goes to `runic mcp logs`.
-  - logging-set-level
   - tools-call-with-logging
   # Sampling is deprecated, and a pack has no way to ask for it.
   - tools-call-sampling
