@@ -10,7 +10,3 @@ server:
   - input-required-result-capability-check:sep-2322-respect-client-capabilities
   - server-stateless:sep-2575-server-rejects-undeclared-capability
   - server-stateless:sep-2575-missing-capability-http-400
-  # Fault: a request for roots goes to the oldest call, even if that is parked at another question.
-  - input-required-result-basic-list-roots:sep-2322-list-roots-incomplete
-  # Fault: the server's error for an unknown resource loses `data.uri`.
-  - sep-2164-resource-not-found:sep-2164-data-uri
