@@ -121,15 +121,15 @@ class ScratchHost:
         messages = self._request(self._client.get_prompt, name, arguments)["messages"]
         return [Message(block_from_mcp(message["content"]), message["role"]) for message in messages]
 
-    def complete(self, prompt_or_template: str, argument: str, typed: str = "") -> list[str]:
-        """The suggestions for an argument of a prompt, or for a variable of a resource's template."""
+    def complete(self, prompt_or_template: str, argument: str, typed: str = "", /, **others: str) -> list[str]:
+        """The suggestions for an argument of a prompt or of a resource's template. `others` are those given so far."""
         is_template = ":" in prompt_or_template
         reference = (
             types.ResourceTemplateReference(uri=prompt_or_template)
             if is_template
             else types.PromptReference(name=prompt_or_template)
         )
-        answer = self._request(self._client.complete, reference, {"name": argument, "value": typed})
+        answer = self._request(self._client.complete, reference, {"name": argument, "value": typed}, others)
         return list(answer["completion"]["values"])
 
     def log(self) -> str:

@@ -26,12 +26,17 @@ _PRAGMAS_THAT_READ_WITHOUT_A_VALUE = {
 }
 
 
-@contextmanager
-def read_only(database: str, ctx: Context) -> Iterator[sqlite3.Connection]:
-    """A connection that stops when the call is cancelled. SQLite's errors leave the block as `ToolError`."""
+def path_of(database: str) -> Path:
     path = Path(os.path.expanduser(database)).absolute()
     if not os.path.isfile(path):
         raise ToolError(f"There is no file at {path}. Give the path of an existing SQLite database.")
+    return path
+
+
+@contextmanager
+def read_only(database: str, ctx: Context) -> Iterator[sqlite3.Connection]:
+    """A connection that stops when the call is cancelled. SQLite's errors leave the block as `ToolError`."""
+    path = path_of(database)
     try:
         # as_uri escapes ? # and %, so a path cannot carry options.
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)) as connection:

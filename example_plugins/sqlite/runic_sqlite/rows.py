@@ -51,6 +51,10 @@ def collect(cursor: sqlite3.Cursor, max_rows: int, advice: str) -> Rows:
     return Rows(columns=columns, rows=rows, truncated=bool(notes), note=" ".join(notes) or None)
 
 
+def valid_text(text: str) -> str:
+    return _ESCAPED_BYTE.sub("\ufffd", text)
+
+
 def _is_too_long(value: object) -> bool:
     if isinstance(value, bytes):
         return len(value) > _BLOB_BYTES
@@ -65,7 +69,7 @@ def _as_json(value: object) -> object:
     if isinstance(value, bytes):
         return {"hex": value[:_BLOB_BYTES].hex(), "bytes": len(value)}
     if isinstance(value, str):
-        text = _ESCAPED_BYTE.sub("\ufffd", value[:_VALUE_CHARACTERS])
+        text = valid_text(value[:_VALUE_CHARACTERS])
         return f"{text}… [cut]" if _is_too_long(value) else text
     if isinstance(value, float) and math.isinf(value):
         return "Infinity" if value > 0 else "-Infinity"

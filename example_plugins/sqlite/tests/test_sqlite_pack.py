@@ -1,6 +1,7 @@
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings
@@ -46,6 +47,38 @@ def test_tables_and_schema(host, database):
     assert len(host.call("sqlite_schema", database=database)["rows"]) == 4
     with pytest.raises(ToolError, match="no table or view named"):
         host.call("sqlite_schema", database=database, table="x' OR 1 --")
+
+
+def test_a_schema_is_a_resource_that_makes_the_same_tables(host, database, tmp_path):
+    uri = f"sqlite://schema{quote(database)}"
+    with closing(sqlite3.connect(tmp_path / "a copy.db")) as copy:
+        copy.execute("PRAGMA user_version = 1")
+        assert host.read(f"sqlite://schema{tmp_path}/a copy.db") == "-- This database has no tables.\n"
+        copy.executescript(host.read(uri))
+    assert host.read(f"sqlite://schema{tmp_path}/a copy.db") == host.read(uri)
+    assert host.read(f"{uri}?table=NAMES") == "CREATE VIEW names AS SELECT name FROM items;\n"
+    for wrong, cause in [(f"{uri}?table=nothing", "no table or view named"), (f"{uri}x", "There is no file")]:
+        with pytest.raises(ToolError, match=cause):
+            host.read(wrong)
+
+
+def test_the_prompt_attaches_the_schema_under_a_uri_that_can_be_read(host, database):
+    path = Path(database)
+    indirect = f"{path.parent}/../{path.parent.name}/{path.name}"
+    (schema, _), (request, _) = host.prompt("sqlite_explore", database=indirect)
+    assert schema.data == host.read(schema.uri) == host.read(f"sqlite://schema{quote(database)}")
+    assert f"the SQLite database {path.resolve()}. Say what it holds" in request
+    (schema, _), (request, _) = host.prompt("sqlite_explore", database=database, table="names", question="How many?")
+    assert schema.data == host.read(schema.uri) == "CREATE VIEW names AS SELECT name FROM items;\n"
+    assert "Answer this question from it: How many?" in request
+    assert host.instructions().startswith("sqlite: These tools only read.")
+
+
+@pytest.mark.parametrize("name", ["sqlite_explore", "sqlite://schema{+database}{?table}"])
+def test_table_names_complete_once_the_database_is_known(host, database, name):
+    assert host.complete(name, "table", database=database) == ["items", "names"]
+    assert host.complete(name, "table", "N", database=database) == ["names"]
+    assert host.complete(name, "table") == host.complete(name, "table", database=__file__) == []
 
 
 def test_every_tool_says_that_it_only_reads(host):
