@@ -1,14 +1,12 @@
-"""What the user sets: the rules that deny calls, and the patterns and keys to mask."""
+"""What the user sets: the rules that deny a request or ask about it, and the patterns and keys to mask."""
 
 import json
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, Self
 
 import re2  # type: ignore[import-not-found, import-untyped, unused-ignore]
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
-
-from plugins_sdk import Call
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 
 class Pattern:
@@ -41,19 +39,37 @@ def _checked(text: str) -> str:
 PatternText = Annotated[str, AfterValidator(_checked)]
 
 
+class Request(NamedTuple):
+    """A call or a read, as a rule sees it."""
+
+    kind: str
+    name: str
+    arguments: dict[str, Any]
+    destructive: bool
+
+
 class Rule(BaseModel):
     # A mistyped key would otherwise change what the rule means without a word.
     model_config = ConfigDict(extra="forbid")
 
-    tool: str
+    tool: str | None = None
     argument: str | None = None
     pattern: PatternText | None = None
-    reason: str = "This call is not allowed."
+    destructive: bool | None = None
+    reason: str | None = None
 
-    def matches(self, call: Call) -> bool:
-        if not fnmatchcase(call.tool, self.tool):
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if (self.tool, self.argument, self.pattern, self.destructive) == (None,) * 4:
+            raise ValueError('a rule needs tool, argument, pattern or destructive; {"tool": "*"} matches everything')
+        return self
+
+    def matches(self, request: Request) -> bool:
+        if self.tool is not None and not fnmatchcase(request.name, self.tool):
             return False
-        values = [value for name, value in call.arguments.items() if fnmatchcase(name, self.argument or "*")]
+        if self.destructive not in (None, request.destructive):
+            return False
+        values = [value for name, value in request.arguments.items() if fnmatchcase(name, self.argument or "*")]
         if self.pattern is None:
             return self.argument is None or bool(values)
         return any(map(Pattern(self.pattern).is_in, _texts(values)))
@@ -72,8 +88,10 @@ def _texts(value: Any) -> Iterator[str]:
 
 class Settings(BaseModel):
     deny: list[Rule] = Field(
-        default=[], description='Calls to deny, as a JSON list of {"tool", "argument", "pattern", "reason"}.'
+        default=[],
+        description='What to deny, as a JSON list of {"tool", "argument", "pattern", "destructive", "reason"}.',
     )
+    ask: list[Rule] = Field(default=[], description="What to ask the user about first, as a JSON list of such rules.")
     mask: list[PatternText] = Field(default=[], description="More text to mask, as a JSON list of RE2 patterns.")
     mask_keys: list[str] = Field(default=[], description="More keys whose values are masked, as a JSON list of globs.")
     mask_defaults: bool = Field(default=True, description="Whether to mask well-known kinds of secret.")

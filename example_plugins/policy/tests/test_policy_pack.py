@@ -1,6 +1,8 @@
 import json
+import os
 import re
 import string
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plugins_sdk import Image, ToolError
+from plugins_sdk import Image, Message, ToolError
 from plugins_sdk.testing import ScratchHost
 
 # Built from parts, so that secret scanners skip this file.
@@ -19,6 +21,8 @@ RULES = [
     {"tool": "*", "argument": "for*"},
     {"tool": "target_echo", "argument": "value", "pattern": r"(?i)\bdrop\s+table|^31337$"},
     {"tool": "target_fail", "pattern": "forbidden"},
+    {"tool": "target_note", "argument": "text", "pattern": "^private"},
+    {"tool": "target_brief", "pattern": "^private"},
 ]
 SETTINGS = {
     "POLICY_DENY": json.dumps(RULES),
@@ -29,7 +33,7 @@ TARGET = """
 from pathlib import Path
 from typing import Any
 from pydantic import BaseModel
-from plugins_sdk import Image, ToolError, hookimpl
+from plugins_sdk import Image, Message, ToolError, hookimpl, prompt, resource, tool
 
 class Account(BaseModel):
     password: str
@@ -48,13 +52,32 @@ def picture() -> Image: return Image(b"password=pixels")
 def fail(message: str): raise ToolError(message)
 def wipe(path: str): Path(path).unlink()
 
+@tool(destructive=True, input_schema={"type": "object"})
+def erase(path: str, **rest): Path(path).unlink()
+@tool(read_only=True)
+def look() -> str: return "seen"
+
+SUGGESTIONS = {"text": lambda typed: typed.split()}
+
+@resource("note://{text}", complete=SUGGESTIONS)
+def note(text: str):
+    if text.startswith("fail"): raise ToolError(text)
+    return {"json": {"password": "hunter2"}, "bytes": b"password=hunter2", "png": Image(b"token=1")}.get(text, text)
+
+@prompt(complete=SUGGESTIONS)
+def brief(text: str): return [text, Message({"api_key": "abc"}, "assistant"), Image(b"token=1")]
+
 @hookimpl
-def runic_tools(): return [echo, account, card, text, picture, fail, wipe]
+def runic_tools(): return [echo, account, card, text, picture, fail, wipe, erase, look]
+@hookimpl
+def runic_resources(): return [note]
+@hookimpl
+def runic_prompts(): return [brief]
 """
 
 
 @pytest.fixture(scope="module")
-def host(tmp_path_factory):
+def target(tmp_path_factory):
     target = tmp_path_factory.mktemp("target")
     (target / "target.py").write_text(f"#!{sys.executable}\n{TARGET}")
     (target / "target.py").chmod(0o755)
@@ -62,6 +85,11 @@ def host(tmp_path_factory):
     manifest |= {"executable": "target.py", "module": "target.py"}
     manifest["tools"] = [{"name": "echo", "description": "Echo", "inputSchema": {"type": "object"}}]
     (target / "runic-mcp-plugin.json").write_text(json.dumps(manifest))
+    return target
+
+
+@pytest.fixture(scope="module")
+def host(target):
     with ScratchHost() as host:
         host.add(target)
         host.add(Path(__file__).parents[1], SETTINGS, guard=True)
@@ -309,8 +337,123 @@ def test_the_defaults_can_be_turned_off(host, request):
     assert echoed(host, {"token": f"{TOKEN}, badge 7"}) == {"token": f"{TOKEN}, badge ***"}
 
 
-def test_a_wrong_rule_blocks_every_call(host, request):
-    request.addfinalizer(lambda: host.set("policy", "POLICY_DENY", SETTINGS["POLICY_DENY"]))
-    host.set("policy", "POLICY_DENY", '[{"tool": "other", "pattern": "(?=x)"}]')
-    with pytest.raises(ToolError, match=r"Blocked.*POLICY_DENY is wrong.*not an RE2 pattern"):
-        echoed(host, 1)
+def test_resources_prompts_and_completions_are_masked(host):
+    assert host.read(f"note://{TOKEN}") == "***"
+    assert json.loads(host.read("note://json")) == {"password": "***"}
+    assert (host.read("note://bytes"), host.read("note://png")) == (b"password=***", b"token=1")
+    with pytest.raises(ToolError, match=r"^fail \*\*\*$"):
+        host.read(f"note://fail%20{TOKEN}")
+    messages = [Message("use ***"), Message('{"api_key":"***"}', "assistant"), Message(Image(b"token=1"))]
+    assert host.prompt("target_brief", text=f"use {TOKEN}") == messages
+    for name in ("target_brief", "note://{text}"):
+        assert host.complete(name, "text", f"plain {TOKEN}") == ["plain", "***"]
+        assert host.complete(name, "text", "password users") == ["password", "users"]
+
+
+def test_rules_deny_resources_prompts_and_completions(host):
+    for request, cause in [
+        (lambda: host.read("note://%70rivate"), "resource is not allowed. (rule 5"),
+        (lambda: host.complete("note://{text}", "text", "private"), "completion is not allowed. (rule 5"),
+        (lambda: host.prompt("target_brief", text="private"), "prompt is not allowed. (rule 6"),
+        (lambda: host.complete("target_brief", "text", "private"), "completion is not allowed. (rule 6"),
+    ]:
+        with pytest.raises(ToolError, match=re.escape(cause)):
+            request()
+    assert host.read("note://not-private") == "not-private"
+
+
+class TestAsking:
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def rules(cls, host):
+        rules = [{"destructive": True}, {"tool": "target_erase"}, {"pattern": "^diary", "reason": "It is personal."}]
+        host.set("policy", "POLICY_ASK", json.dumps(rules))
+        yield
+        host.set("policy", "POLICY_ASK", None)
+
+    @pytest.fixture(autouse=True)
+    def no_questions_yet(self, host):
+        host.questions, host.answers = [], []
+
+    def test_only_a_yes_lets_the_tool_run_and_one_is_enough(self, host, tmp_path):
+        (path := tmp_path / "file").touch()
+        for answers in ([False], []):  # With no answer, the question is dismissed.
+            host.answers = answers
+            with pytest.raises(ToolError, match=r"The user did not allow this call. \(rule 1 of POLICY_ASK\)"):
+                host.call("target_erase", path=str(path))
+        assert path.exists()
+        host.answers = [True]
+        host.call("target_erase", path=str(path))
+        assert (path.exists(), len(host.questions)) == (False, 3)
+
+    def test_a_tool_with_no_hints_counts_as_destructive_and_a_read_does_not(self, host):
+        host.answers = [True]
+        assert [host.call("target_look"), host.read("note://a"), host.call("target_text", value="b")] == [
+            "seen",
+            "a",
+            "b",
+        ]
+        assert host.questions == ['Allow target_text?\n  value: "b"']
+
+    def test_what_is_denied_is_not_asked_about(self, host):
+        with pytest.raises(ToolError, match="Never wipe"):
+            host.call("target_wipe", path="file")
+        assert host.questions == []
+
+    def test_the_question_is_masked_and_then_shortened(self, host):
+        arguments = {"long": f"{'.' * 170} {TOKEN} {'.' * 5000}", "password": "hunter2", "a\nb": "c\nd"}
+        with pytest.raises(ToolError, match="did not allow"):
+            host.call("target_erase", **arguments, **{f"n{number}": number for number in range(30)})
+        lines = host.questions[0].splitlines()
+        assert lines[:4] == [
+            "Allow target_erase?",
+            f'  long: "{"." * 170} *** {"." * 16}… (4,985 more characters)',
+            '  password: "***"',
+            '  "a\\nb": "c\\nd"',
+        ]
+        assert lines[20:] == ["  n16: 16", "  and 13 more"]
+
+    def test_a_read_can_be_asked_about(self, host):
+        host.answers = [True, False]
+        assert host.read("note://diary") == "diary"
+        with pytest.raises(ToolError, match=r"did not allow this prompt. \(rule 3"):
+            host.prompt("target_brief", text="diary")
+        assert host.questions[0] == 'It is personal.\nAllow the resource target_note?\n  text: "diary"'
+
+    def test_with_nobody_to_ask_it_is_denied(self, host):
+        with pytest.raises(ToolError, match=r"(?s)Denied by guard policy: .*cannot be asked.*rule 3 of POLICY_ASK"):
+            host.complete("target_brief", "text", "diary")
+
+
+@pytest.mark.parametrize(
+    ("name", "rules", "cause"),
+    [
+        ("POLICY_DENY", '[{"tool": "other", "pattern": "(?=x)"}]', "not an RE2 pattern"),
+        ("POLICY_ASK", '[{"destuctive": true}]', "destuctive: Extra inputs"),
+        ("POLICY_ASK", '[{"reason": "Why?"}]', "a rule needs tool, argument, pattern or destructive"),
+    ],
+)
+def test_set_refuses_a_wrong_rule_and_keeps_the_old_ones(host, name, rules, cause):
+    with pytest.raises(RuntimeError, match=f"{name} is wrong.*{cause}"):
+        host.set("policy", name, rules)
+    assert echoed(host, 1) == 1
+    with pytest.raises(ToolError, match="rule 3 of POLICY_DENY"):
+        echoed(host, 31337)
+
+
+def test_a_wrong_rule_blocks_every_call(target, tmp_path):
+    def runic(*words, **variables):
+        environment = os.environ | {"RUNIC_HOME": str(tmp_path)} | variables
+        command = [sys.executable, "-m", "runic_mcp", "mcp", *words]
+        return subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    runic("add", target).check_returncode()
+    runic("install", "--editable", str(Path(__file__).parents[1])).check_returncode()
+    runic("enable", "policy", "--guard", "--pass-env", "POLICY_ASK").check_returncode()
+    runic("set", "policy", 'POLICY_DENY=[{"tool": "other", "pattern": "valid"}]').check_returncode()
+    runic("call", "target_look").check_returncode()
+    granted = runic("call", "target_look", POLICY_ASK='[{"pattern": "(?=x)"}]')
+    assert re.search("Blocked.*POLICY_ASK is wrong.*not an RE2 pattern", granted.stderr)
+    config = tmp_path / "mcp-host.toml"
+    config.write_text(config.read_text().replace("valid", "(?=x)"))
+    assert re.search("Blocked.*POLICY_DENY is wrong.*not an RE2 pattern", runic("call", "target_look").stderr)
