@@ -29,7 +29,7 @@ from plugins_sdk._signatures import (
     signature_of,
     split_docstring,
 )
-from plugins_sdk._values import Block, Json, ToolResult
+from plugins_sdk._values import Block, Json, Message, ToolResult
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -228,7 +228,7 @@ class Function:
 def _is_plain(annotation: Any) -> bool:
     if typing.get_origin(annotation) in _PLAIN_CONTAINERS:
         return all(map(_is_plain, typing.get_args(annotation)))
-    return any(annotation is plain for plain in _PLAIN_RESULTS) or _is_block(annotation)
+    return any(annotation is plain for plain in (*_PLAIN_RESULTS, Message)) or _is_block(annotation)
 
 
 def _is_block(annotation: Any) -> bool:

@@ -12,9 +12,29 @@ from plugins_sdk._context import Context
 from plugins_sdk._function import Function
 from plugins_sdk._results import ArgumentError, Content, Fault, as_block, as_json
 from plugins_sdk._schemas import walk
-from plugins_sdk._values import Block, File, Image, Json, Message, ToolResult
+from plugins_sdk._values import Block, File, Image, Json, Message, ToolResult, block_from_mcp
 
 _COMPLETIONS = 100
+_BLOCK_TYPES = ("text", "image", "audio", "resource", "resource_link")
+# The official SDK's and FastMCP's results would go out as plain JSON, even one that stands for an error.
+_IN_PLACE_OF = {
+    "TextContent": "a str",
+    **dict.fromkeys(("Image", "ImageContent"), "plugins_sdk.Image"),
+    **dict.fromkeys(("Audio", "AudioContent"), "plugins_sdk.Audio"),
+    **dict.fromkeys(("File", "EmbeddedResource", "ResourceContent", "ResourceResult"), "plugins_sdk.File"),
+    **dict.fromkeys(("TextResourceContents", "BlobResourceContents", "ReadResourceContents"), "plugins_sdk.File"),
+    "ReadResourceResult": "plugins_sdk.File",
+    "ResourceLink": "plugins_sdk.Link",
+    **dict.fromkeys(("ToolResult", "CallToolResult"), "plugins_sdk.ToolResult, or raise ToolError"),
+    **dict.fromkeys(("Message", "UserMessage", "AssistantMessage", "PromptMessage"), "plugins_sdk.Message"),
+    **dict.fromkeys(("PromptResult", "GetPromptResult"), "a list of plugins_sdk.Message"),
+}
+
+
+def _refuse_other_sdks(value: Any) -> None:
+    for kind in set(map(type, value)) if isinstance(value, list | tuple) else [type(value)]:
+        if kind.__name__ in _IN_PLACE_OF and kind.__module__.partition(".")[0] in ("mcp", "mcp_types", "fastmcp"):
+            raise Fault(f"the result holds another SDK's {kind.__name__}; return {_IN_PLACE_OF[kind.__name__]}")
 
 
 class ToolFunction(Function):
@@ -22,9 +42,11 @@ class ToolFunction(Function):
 
     def finish(self, value: Any) -> Any:
         """A JSON value, a block or `Content`."""
+        _refuse_other_sdks(value)
         if isinstance(value, ToolResult):
             structured = self.serialized(value.value)
             beside = [value.blocks] if isinstance(value.blocks, str | Block) else value.blocks
+            _refuse_other_sdks(beside)
             return Content([as_block(structured), *map(as_block, beside)], structured, has_value=True)
         if isinstance(value, Block):
             return value
@@ -120,18 +142,21 @@ class ResourceFunction(_TakesText):
 
     def call(self, given: Json, context: Context) -> Any:
         for name, value in given.items():
-            # The function may well make a path of it.
-            may_be_absolute = f"{{+{name}}}" in self.uri
+            # The function may well make a path of it. After a slash, a variable stands for a relative one.
+            may_be_absolute = re.search(rf"(^file://|[^/])\{{\+{name}}}", self.uri)
             for text in value if isinstance(value, list) else [value]:
                 if ".." in re.split(r"[/\\]", text) or "\0" in text or (text.startswith("/") and not may_be_absolute):
                     raise ArgumentError(f"The {name} in this URI is not allowed, because as a path it leads elsewhere.")
         return super().call(given, context)
 
     def finish(self, value: Any, uri: str) -> Content:
+        _refuse_other_sdks(value)
         is_files = isinstance(value, list) and value and all(isinstance(item, File) for item in value)
         return Content([self._as_file(item, uri).as_mcp() for item in (value if is_files else [value])])
 
     def describe(self) -> Json:
+        if wildcard := re.search(r"{(\w+)\*}", self.uri):
+            raise Fault(f"resource {self.name} has {wildcard[0]} in its URI; to take slashes, write {{+{wildcard[1]}}}")
         variables = {
             name for names in re.findall(r"{[+#./;?&]?([^}]*)}", self.uri) for name in re.split(r"[,*]", names)
         }
@@ -155,8 +180,8 @@ class ResourceFunction(_TakesText):
             return File(value.data, getattr(value, "mime_type", None), uri)
         if isinstance(value, str):
             return File(value, mime_type or "text/plain", uri)
-        if isinstance(value, bytes):
-            return File(value, mime_type or "application/octet-stream", uri)
+        if isinstance(value, bytes | bytearray | memoryview):
+            return File(bytes(value), mime_type or "application/octet-stream", uri)
         return File(as_json(self.serialized(value)).decode(), mime_type or "application/json", uri)
 
 
@@ -164,6 +189,8 @@ class PromptFunction(_TakesText):
     kind = "prompt"
 
     def finish(self, value: Any) -> Content:
+        _refuse_other_sdks(value)
+        value = self.serialized(value)
         items = value if isinstance(value, list | tuple) and not isinstance(value, Message) else [value]
         return Content(list(map(self._as_message, items)))
 
@@ -182,6 +209,8 @@ class PromptFunction(_TakesText):
         content, role = item if isinstance(item, Message) else (item, "user")
         if role not in ("user", "assistant"):
             raise Fault(f"prompt {self.name} gave a message with the role {role!r}; MCP has only user and assistant")
-        if isinstance(content, dict) and content.get("type") == "text" and "text" in content:
-            content = content["text"]
+        _refuse_other_sdks(content)
+        if isinstance(content, dict) and content.get("type") in _BLOCK_TYPES:
+            with suppress(KeyError, TypeError, ValueError):  # Then it is data that only looks like a block.
+                content = block_from_mcp(content)
         return as_block(content) | {"role": role}

@@ -27,7 +27,7 @@ from plugins_sdk._inlining import schema_generator, target_of
 from plugins_sdk._results import Fault, from_data_library
 from plugins_sdk._schemas import JsonSchema
 from plugins_sdk._signatures import list_problems
-from plugins_sdk._values import Block
+from plugins_sdk._values import Block, Message
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -72,6 +72,8 @@ class Converters:
         origin, arguments = origin_of(annotation), get_args(annotation)
         if annotation is Unresolved:
             return _without_objects
+        if annotation is Message:
+            return _unchanged
         if origin in _UNIONS:
             return self._union(annotation)
         if dataclasses.is_dataclass(origin) and Unresolved in types_inside(annotation):
@@ -177,7 +179,7 @@ class Converters:
         by_class = {member: change for member, change in choices if is_record(member)}
         if any(member in (dict, dict[str, Any]) for member in members):
             by_class[dict] = _unchanged
-        by_class |= {type(None): _unchanged, Block: _unchanged}
+        by_class |= {type(None): _unchanged, Block: _unchanged, Message: _unchanged}
 
         def among(kind: str) -> Convert | None:
             found = [(member, change) for member, change in choices if _json_kind(member) in (kind, None)]
