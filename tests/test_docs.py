@@ -1,6 +1,8 @@
 """The docs stay true: their code runs, and they name every command, option, hook and public name."""
 
 import inspect
+import json
+import pty
 import re
 import subprocess
 from pathlib import Path
@@ -11,33 +13,48 @@ import pytest
 import plugins_sdk
 from plugins_sdk import hookspecs, testing
 from runic_mcp.cli.main import mcp
+from runic_mcp.sources.manifest import MANIFEST_KEYS, TOOL_KEYS
 from runic_mcp.store.config import CHOICE_RULES
 from runic_mcp.store.consent import Consent
 from tests.support.sandbox import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
 BLOCK = re.compile(r"(?:(Append this to )?`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+ANSWER = re.compile(r"(?<=\[y/N\] ).*\n")
+REFERENCE = (DOCS / "sdk.md").read_text()
+HOOKS = {name: hook for name, hook in vars(hookspecs).items() if name.startswith("runic_")}
+
+
+def run_as_shown(box, command, shown):
+    """`shown` is the command's whole output, with … for any text, and with the answer to a question."""
+    environment = box.env | {"PATH": f"{Path(box.runic).parent}:{box.env['PATH']}"}
+    keyboard, terminal = pty.openpty()
+    with open(keyboard, "w") as keys, open(terminal) as stdin:
+        print(*ANSWER.findall(shown), sep="", end="", file=keys, flush=True)
+        streams = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        done = subprocess.run(["sh", "-ec", command], cwd=box.work, env=environment, text=True, **streams)
+    pattern = ".*".join(map(re.escape, ANSWER.sub("", shown).strip().split("…")))
+    assert re.fullmatch(pattern, done.stdout.strip(), re.DOTALL), f"$ {command}\n{done.stdout}"
+    assert done.returncode == shown.startswith("Error:"), f"$ {command}\n{done.stdout}"
 
 
 @pytest.mark.parametrize(
-    ("page", "outputs"),
-    [
-        ("writing-packs.md", ['{"message":"Hello, Ada!"}', "1 passed", "denied"]),
-        ("writing-folder-packages.md", ['{"freeBytes":']),
-    ],
+    ("page", "picture", "start"),
+    [("writing-packs.md", "chart.png", b"\x89PNG"), ("writing-folder-packages.md", "badge.svg", b"<svg")],
 )
-def test_a_tutorial_runs_as_written(box, page, outputs):
-    environment = box.env | {"PATH": f"{Path(box.runic).parent}:{box.env['PATH']}"}
-    printed = ""
+def test_a_tutorial_runs_as_written(box, page, picture, start):
     for appending, path, language, code in BLOCK.findall((DOCS / page).read_text()):
         if language == "sh":
-            printed += subprocess.check_output(["sh", "-ec", code], cwd=box.work, env=environment, text=True)
+            run_as_shown(box, code, "…")
+        elif language == "console":
+            for step in re.split(r"^\$ ", code, flags=re.MULTILINE)[1:]:
+                run_as_shown(box, *step.split("\n", 1))
         else:
             assert path, f"a {language} block does not say which file it is"
             (box.work / path).parent.mkdir(exist_ok=True)
             with (box.work / path).open("a" if appending else "w") as file:
                 file.write(code)
-    assert [output for output in outputs if output not in printed] == []
+    assert (box.work / picture).read_bytes().startswith(start)
 
 
 def public(thing):
@@ -45,15 +62,49 @@ def public(thing):
 
 
 def test_the_reference_has_every_hook_and_public_name():
-    reference = (DOCS / "sdk.md").read_text()
-    hooks = [function for name, function in vars(hookspecs).items() if name.startswith("runic_")]
     with testing.ScratchHost() as host:
-        members = {"ctx": plugins_sdk.Context(), "call": plugins_sdk.Call("", {}), "host": host}
+        members = {
+            "ctx": plugins_sdk.Context(),
+            "call": plugins_sdk.Call("", {}),
+            "read": plugins_sdk.Read("prompt", "", {}),
+            "host": host,
+        }
         names = [f"{prefix}.{name}" for prefix, thing in members.items() for name in public(thing)]
-    names += [*plugins_sdk.__all__, *testing.__all__, *list(inspect.signature(plugins_sdk.tool).parameters)[1:]]
-    assert [name for name in names if not re.search(rf"`@?{name}\b", reference)] == []
-    signatures = [f"`{hook.__name__}({', '.join(inspect.signature(hook).parameters)})`" for hook in hooks]
-    assert re.findall(r"^\| (`runic_\w+\(.*?\)`)", reference, re.MULTILINE) == signatures
+    names += [*plugins_sdk.__all__, *testing.__all__]
+    assert [name for name in names if not re.search(rf"`@?{name}\b", REFERENCE)] == []
+    signatures = [f"`{name}({', '.join(inspect.signature(hook).parameters)})`" for name, hook in HOOKS.items()]
+    assert re.findall(r"^\| (`runic_\w+\(.*?\)`)", REFERENCE, re.MULTILINE) == signatures
+
+
+@pytest.mark.parametrize("marker", ["tool", "resource", "prompt"])
+def test_the_reference_has_exactly_the_options_of_each_marker(marker):
+    table = REFERENCE.partition(f"| Option of `@{marker}` |")[2].partition("\n\n")[0]
+    documented = re.findall(r"\w+", " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
+    assert set(documented) == inspect.signature(getattr(plugins_sdk, marker)).parameters.keys() - {"function"}
+
+
+def test_every_hook_is_implemented_by_a_pack_in_the_tests():
+    paths = [path for path in (REPOSITORY / "tests").rglob("*.py") if "frozen" not in path.parts]
+    implemented = re.findall(r"@hookimpl\s+(?:async )?def (\w+)\(", "".join(path.read_text() for path in paths))
+    assert HOOKS.keys() - set(implemented) == set()
+
+
+def test_every_key_of_a_manifest_is_documented():
+    page = (DOCS / "writing-folder-packages.md").read_text()
+    assert [key for key in (*MANIFEST_KEYS, *TOOL_KEYS) if f"`{key}`" not in page] == []
+
+
+def test_the_references_table_of_templates_is_true(box):
+    rows = re.findall(r"^\| `(notes://.*?)` \| `(.*?)` \| `(\w+)=(.*?)`", REFERENCE, re.MULTILINE)
+    assert len(rows) == 4
+    source = "@hookimpl\ndef runic_resources(): return ["
+    for number, (template, _, name, _) in enumerate(rows):
+        source += f"resource('n{number}{template}', name='n{number}')(lambda {name}, limit=1: [{name}]), "
+    box.pack("p", source + "]")
+    box.run("enable", "p")
+    client = box.serve()
+    for number, (_, uri, _, value) in enumerate(rows):
+        assert json.loads(client.read(f"n{number}{uri}")[0]["text"]) == [json.loads(value)]
 
 
 def commands(group, prefix=""):
