@@ -16,10 +16,11 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runic_mcp.process import system
 from runic_mcp.process.pipes import PipeReader, PipeWriter
+from runic_mcp.process.rights import Rights
 
 STOP_GRACE_SECONDS = 0.5
 
@@ -52,6 +53,8 @@ class Command(NamedTuple):
     """If so, its last two arguments are descriptors to read and write. Stdin is empty, and stdout joins stderr."""
     inherited: tuple[int, ...] = ()
     """More descriptors for it to hold."""
+    rights: Rights | None = None
+    """What it is confined to. With None it has full access."""
 
 
 class Exit(NamedTuple):
@@ -172,15 +175,15 @@ class Processes:
                 writers.append(write_end)
             stderr, stdout, stdin = theirs
             channel = (stdin, stdout) if command.private_channel else ()
-            process = subprocess.Popen(
+            process = _start(
                 [*command.argv, *map(str, channel)],
+                command.rights,
                 stdin=self._null if channel else stdin,
                 stdout=stderr if channel else stdout,
                 stderr=stderr,
                 pass_fds=channel + command.inherited,
                 cwd=command.folder,
                 env=command.environment,
-                start_new_session=True,
             )
         except BaseException:
             _close_all(ours)
@@ -299,6 +302,14 @@ class _Watchdog:
     def _tell(self, change: str, sessions: set[int]) -> None:
         if self._running and sessions:
             self._running[1].write("".join(f"{change} {session}\n" for session in sessions).encode())
+
+
+def _start(argv: list[str], rights: Rights | None, **options: Any) -> "subprocess.Popen[bytes]":
+    if rights is None:
+        return subprocess.Popen(argv, start_new_session=True, **options)
+    from runic_mcp.process.sandbox import start_confined  # Only a host that confines pays for importing ctypes.
+
+    return start_confined(argv, rights, **options)
 
 
 def _raise_open_files_limit() -> int:
