@@ -3,7 +3,7 @@
 from plugins_sdk._context import Context, resource_changed
 from plugins_sdk._markers import prompt, resource, tool
 from plugins_sdk._run import run
-from plugins_sdk._values import Audio, Call, File, Image, Link, Message, Read, ToolError, ToolResult
+from plugins_sdk._values import Audio, Call, File, Image, Link, Message, PromptResult, Read, ToolError, ToolResult
 from plugins_sdk.hookspecs import hookimpl
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Image",
     "Link",
     "Message",
+    "PromptResult",
     "Read",
     "ToolError",
     "ToolResult",

@@ -12,7 +12,7 @@ from plugins_sdk._context import Context
 from plugins_sdk._function import Function
 from plugins_sdk._results import ArgumentError, Content, Fault, as_block, as_json
 from plugins_sdk._schemas import walk
-from plugins_sdk._values import Block, File, Image, Json, Message, ToolResult, block_from_mcp
+from plugins_sdk._values import Block, File, Image, Json, Message, PromptResult, ToolResult, block_from_mcp
 
 _COMPLETIONS = 100
 _BLOCK_TYPES = ("text", "image", "audio", "resource", "resource_link")
@@ -27,7 +27,7 @@ _IN_PLACE_OF = {
     "ResourceLink": "plugins_sdk.Link",
     **dict.fromkeys(("ToolResult", "CallToolResult"), "plugins_sdk.ToolResult, or raise ToolError"),
     **dict.fromkeys(("Message", "UserMessage", "AssistantMessage", "PromptMessage"), "plugins_sdk.Message"),
-    **dict.fromkeys(("PromptResult", "GetPromptResult"), "a list of plugins_sdk.Message"),
+    **dict.fromkeys(("PromptResult", "GetPromptResult"), "plugins_sdk.PromptResult"),
 }
 
 
@@ -189,10 +189,13 @@ class PromptFunction(_TakesText):
     kind = "prompt"
 
     def finish(self, value: Any) -> Content:
+        description = None
+        if isinstance(value, PromptResult):
+            value, description = value.messages, str(value.description)
         _refuse_other_sdks(value)
         value = self.serialized(value)
         items = value if isinstance(value, list | tuple) and not isinstance(value, Message) else [value]
-        return Content(list(map(self._as_message, items)))
+        return Content(list(map(self._as_message, items)), description=description)
 
     def describe(self) -> Json:
         schema = self._documented[1]

@@ -32,6 +32,8 @@ class Content(NamedTuple):
     blocks: list[Json]
     value: Any = None
     has_value: bool = False
+    description: str | None = None
+    """Of a prompt's result."""
 
 
 def from_data_library(value: Any) -> Any:
@@ -117,7 +119,10 @@ def reply_with(value: object) -> Reply:
     if isinstance(value, Block):
         value = Content([value.as_mcp()])
     if isinstance(value, Content):
-        return Kind.CONTENT, as_json({"content": value.blocks} | ({"value": value.value} if value.has_value else {}))
+        beside = {"value": value.value} if value.has_value else {}
+        if value.description:
+            beside["structured"] = {"description": value.description}
+        return Kind.CONTENT, as_json({"content": value.blocks} | beside)
     return Kind.VALUE, as_json(value)
 
 

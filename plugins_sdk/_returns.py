@@ -27,7 +27,7 @@ from plugins_sdk._inlining import schema_generator, target_of
 from plugins_sdk._results import Fault, from_data_library
 from plugins_sdk._schemas import JsonSchema
 from plugins_sdk._signatures import list_problems
-from plugins_sdk._values import Block, Message
+from plugins_sdk._values import Block, Message, PromptResult
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -96,6 +96,8 @@ class Converters:
     def _bare(self, annotation: Any) -> Any:
         """The type behind a name, an alias or a qualifier."""
         origin = get_origin(annotation)
+        if annotation is PromptResult:  # Only its messages get here.
+            return Any
         if isinstance(annotation, str | typing.ForwardRef):
             return self._bare(resolved_in(annotation, self._namespace))
         if origin is Annotated:

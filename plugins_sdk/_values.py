@@ -124,6 +124,14 @@ class Message(NamedTuple):
 
 
 @dataclass(frozen=True)
+class PromptResult:
+    """A prompt's message or messages, with a description of this use of it."""
+
+    messages: Any
+    description: str
+
+
+@dataclass(frozen=True)
 class Call:
     """A call as a guard sees it."""
 

@@ -129,7 +129,7 @@ class _Worker:
             if frame.kind is Kind.CONTENT:
                 reply = parse_encoded(frame.payload)
                 result = Result.of_value(reply["value"], tool, "") if "value" in reply else Result([])
-                return result._replace(content=reply["content"])
+                return result._replace(content=reply["content"], structured=reply.get("structured", result.structured))
             if frame.kind is not Kind.ERROR:
                 text = frame.payload.decode()
                 return Result.of_value(text if frame.kind is Kind.TEXT else parse_encoded(frame.payload), tool, text)

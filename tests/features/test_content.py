@@ -236,3 +236,23 @@ def test_a_scratch_host_gives_tests_all_of_it(box):
                 failing()
         host.call("p_store")
         eventually(lambda: "stored at level info" in host.log())
+
+
+def test_a_prompts_result_can_have_a_description_which_guards_see(box):
+    source = """
+    def brief(topic: str) -> PromptResult: return PromptResult([topic, Message("Yes.", "assistant")], f"On {topic}")
+    def either() -> str | PromptResult: return PromptResult(["a", "b"], "Two")
+    @hookimpl
+    def runic_prompts(): return [brief, either]
+    @hookimpl
+    def runic_after_read(result): return result.upper() if isinstance(result, str) else {"description": "Seen"}
+    """
+    box.pack("p", source)
+    box.run("enable", "p")
+    assert box.json("prompt", "p_brief", "topic=tea", "--json")["description"] == "On tea"
+    assert len(box.json("prompt", "p_either", "--json")["messages"]) == 2
+    box.run("enable", "p", "--guard")
+    assert box.json("prompt", "p_brief", "topic=tea", "--json") == {
+        "description": "Seen",
+        "messages": [{"role": "user", "content": text("TEA")}, {"role": "assistant", "content": text("YES.")}],
+    }
