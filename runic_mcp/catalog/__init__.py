@@ -9,13 +9,13 @@ from runic_mcp.model import Found, Package, Ready, Stamps
 from runic_mcp.sources import Source
 from runic_mcp.sources.builtin import BuiltinSource
 from runic_mcp.sources.folders import FolderSource
-from runic_mcp.sources.packs import PackSource
-from runic_mcp.sources.servers import ServerSource
+from runic_mcp.sources.packs import PackScanner
+from runic_mcp.sources.servers import ServerScanner
 from runic_mcp.store.consent import Consent, ConsentEditor
 from runic_mcp.store.files import take_stamps, unchanged
 from runic_mcp.store.home import Home
 
-SOURCES: tuple[Callable[[Home], Source], ...] = (BuiltinSource, FolderSource, PackSource, ServerSource)
+SOURCES: tuple[Callable[[Home], Source], ...] = (BuiltinSource, FolderSource, PackScanner, ServerScanner)
 
 
 class Catalog:

@@ -1,11 +1,8 @@
 """`new`, `validate`, `manifest` and `test`."""
 
-import os
-import sys
 from pathlib import Path
 
 import click
-from uv import find_uv_bin
 
 from runic_mcp.authoring import code, validation
 from runic_mcp.catalog import Catalog
@@ -76,12 +73,13 @@ def manifest(path: str) -> None:
 def test(words: tuple[str, ...], extras: tuple[str, ...]) -> None:
     """Run pytest with the host's SDK on its import path.
 
-    pytest comes from your package index if the host does not have it. Nothing is added to the host.
+    The tests can import the pack that they belong to, and its dependencies. pytest comes from your package index if the
+    host does not have it. Nothing is added to the host.
 
     \b
     Example:
       runic mcp test ./greeter -x
     """
-    libraries = [f"--with={name}" for name in ("pytest", *extras)]
-    layered = ["uv", "run", "--quiet", "--no-project", "--python", sys.executable, *libraries]
-    os.execv(find_uv_bin(), [*layered, "python", "-P", "-m", "pytest", *words])
+    from runic_mcp.authoring.testing import run_pytest
+
+    raise SystemExit(run_pytest(Home.locate(), words, extras))

@@ -20,6 +20,7 @@ _SECTIONS = {
     },
     "Choose packages": {
         "install": "install",
+        "upgrade": "install",
         "add": "add",
         "remove": "remove",
         "folder": "add",

@@ -1,114 +1,334 @@
-"""Builds a pack's own environment with uv. The host supplies the SDK, so `runic-mcp` is never fetched."""
+"""Builds a pack's own environment with uv: on a Python that suits the pack, and with the versions in its `uv.lock`."""
 
+import base64
 import os
-import subprocess
+import platform
+import re
+import shlex
+import shutil
 import sys
-from contextlib import suppress
+import tarfile
+import tomllib
+import urllib.request
+import zipfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from http.client import HTTPException
 from pathlib import Path
+from typing import TypeVar
+from urllib.parse import unquote, urlsplit
 
 from importlib_metadata import Distribution, requires
-from packaging.requirements import InvalidRequirement, Requirement
-from uv import find_uv_bin
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from plugins_sdk._channel import ENTRY_POINT_GROUP, MANIFEST_NAME
+from plugins_sdk._channel import ENTRY_POINT_GROUP
 from runic_mcp import __version__
 from runic_mcp.errors import RunicError
-from runic_mcp.model import Found
-from runic_mcp.names import normalize_distribution
-from runic_mcp.sources.packs import metadata_folders, read_environment
+from runic_mcp.manage.specs import (
+    HOST_DISTRIBUTION,
+    SDK_LIBRARIES,
+    PackSource,
+    as_installed,
+    check_is_there,
+    parse_spec,
+    requirements_in,
+    write_record,
+)
+from runic_mcp.manage.uv import CommandFailed, Uv
+from runic_mcp.model import Found, Json
+from runic_mcp.names import is_valid_id, normalize_distribution
+from runic_mcp.sources.packs import installed_distributions, read_environment, site_packages
 from runic_mcp.store.environments import link_of
 from runic_mcp.store.home import Home
 
-HOST_DISTRIBUTION = "runic-mcp"
+T = TypeVar("T")
 
-_SDK_LIBRARIES = ("docstring-parser", "pluggy", "pydantic")
+_OLDEST_PYTHON = ">=3.11"  # The worker runs the host's SDK.
+_NEEDS_PYTHON = re.compile(r"(?:does not satisfy|requires) Python ?`?([<>=~]=?[\d.]*\d)")
+
+
+@dataclass(frozen=True)
+class Build:
+    """A pack in a new environment, which is not in use yet."""
+
+    environment: Path
+    source: PackSource
+    packs: list[Found]
+    notes: list[str]
+    """What the user should know of how it was built."""
+
+
+class Builder:
+    """The steps that an install, a dry run and a test run share. None of them changes the home."""
+
+    def __init__(self, uv: Uv, home: Home, environment: Path, source: PackSource) -> None:
+        self.uv, self.home, self.environment, self.source = uv, home, environment, source
+        self.notes: list[str] = []
+        self.tree: Path | None = None
+        """The pack's project folder, unless it is a wheel or is on an index."""
+        self.project: Json = {}
+        """The `[project]` table there."""
+        self.commit = source.commit
+        self._locked: dict[str, str] = {}
+
+    def build(self, more: Callable[[], Sequence[str]] = list, compile_bytecode: bool = True) -> Build:
+        """Install the pack in the empty folder. `more` gives other arguments for uv, once the Python is chosen."""
+        self.fetch()
+        options = ["--compile-bytecode"] * compile_bytecode + ["--reinstall"] * (not self.source.editable)
+        pack = ["--editable" if self.source.editable else "--", self.requirement()]
+        try:
+            with self._fresh_build_folders():
+                self.with_python(lambda: self._install([*options, *more(), *sdk_requirements(), *pack]))
+        except CommandFailed as error:
+            raise RunicError(f"uv could not install {self.source}. Nothing was changed.\n{error}") from None
+        installed = installed_distributions(self.environment)
+        distribution = self._requested(installed)
+        check_distribution(self.source, distribution)
+        self.note_unlocked({name: other.version for name, other in installed.items()})
+        source = as_installed(self.source, distribution)
+        write_record(self.environment, source)
+        packs = read_environment(self.environment, link_of(self.home, source.name))
+        return Build(self.environment, source, packs, self.notes)
+
+    def fetch(self) -> None:
+        """Get the pack's project folder, since uv does not look for a lock file in what it installs."""
+        source = self.source
+        check_is_there(source)
+        if source.kind == "index" or source.location.endswith(".whl"):
+            return
+        root = Path(source.location) if source.kind == "folder" else self.unpack(source)
+        if not root:
+            self.notes.append("Its files could not be fetched for a look at uv.lock, so that is not used.")
+            return
+        self.tree = root / source.subdirectory()
+        self.project = read_pyproject(self.tree).get("project", {})
+        if normalize_distribution(str(self.project.get("name"))) == HOST_DISTRIBUTION:
+            raise RunicError(f"{HOST_DISTRIBUTION} is the host itself, not a pack.")
+
+    def unpack(self, source: PackSource) -> Path | None:
+        """A copy of a git repository or an sdist, or None if that is out of reach."""
+        folder = self.uv.scratch / "source"
+        url = os.path.expandvars(source.url())  # uv takes ${TOKEN} too.
+        if self.uv.is_offline and not url.startswith("file:"):
+            return None
+        if source.kind == "git":
+            return self._clone(url, folder)
+        # uv may have a password or a certificate that we lack. If it fails too, it says why.
+        with suppress(OSError, ValueError, EOFError, HTTPException, tarfile.TarError, zipfile.BadZipFile):
+            archive = Path(source.location) if source.kind == "file" else self._download(url)
+            if zipfile.is_zipfile(archive):
+                shutil.unpack_archive(archive, folder, "zip")
+            elif hasattr(tarfile, "data_filter"):  # Before Python 3.11.4, a member could land outside the folder.
+                with tarfile.open(archive) as members:
+                    members.extractall(folder, filter="data")
+            first, *others = folder.iterdir()
+            return folder if others else first
+        return None
+
+    def requirement(self) -> str:
+        return replace(self.source, commit=self.commit).requirement()
+
+    def with_python(self, work: Callable[[], T]) -> T:
+        """Make the environment and do the work. If the pack needs a newer Python, do both again with that."""
+        python, tried = self._first_python(), set()
+        while True:
+            self.uv.run("venv", "--no-project", "--allow-existing", "--python", python, self.environment)
+            try:
+                return work()
+            except CommandFailed as error:
+                if not (needed := _NEEDS_PYTHON.search(str(error))) or needed[1] in tried:
+                    raise
+                tried.add(needed[1])
+                python = self._find_python(needed[1], f"\n{error}")
+            for child in self.environment.iterdir():  # The folder itself stays, because it is locked.
+                shutil.rmtree(child) if child.is_dir() and not child.is_symlink() else child.unlink()
+
+    def resolve(self, inputs: Sequence[str | Path], more: Sequence[str], *options: str | Path) -> str:
+        """Have uv choose versions for the SDK's libraries, for what the `inputs` files require, and for `more`."""
+        sdk = self.write("sdk.in", [*sdk_requirements(), *more])
+        return self.uv.run("pip", "compile", "--python", self.environment, "--no-header", *options, sdk, *inputs)
+
+    def follow_lock(self, inputs: Sequence[str | Path], *options: str) -> list[str]:
+        """Hold later commands to the versions in `uv.lock`, and return what else they have to install.
+
+        As in `uv sync`, a pin gives way to a requirement that it does not meet, which may be one of the SDK's.
+        """
+        if not (locked := requirements_in(lines := self._export_lock())):
+            return []
+        self._locked = {pin.name: str(pin.specifier).lstrip("=") for pin in locked if not pin.url}
+        more = []
+        if commits := [line for line in lines if " @ git+" in line]:
+            # Only an override can hold a branch to a commit. It drops extras, so their libraries are named.
+            self.uv.add_file("UV_OVERRIDE", *commits)
+            more = [pin.name for pin in locked]
+        preferred = self.write("preferred.txt", [line for line in lines if " @ " not in line])
+        chosen = self.resolve(inputs, more, "--no-annotate", "--output-file", preferred, *options).splitlines()
+        self.uv.add_file("UV_CONSTRAINT", *(str(pin) for pin in requirements_in(chosen) if pin.name in self._locked))
+        return more
+
+    def note_unlocked(self, versions: dict[str, str]) -> None:
+        for name, locked in self._locked.items():
+            if versions.get(name, locked) != locked:
+                self.notes.append(
+                    f"Its uv.lock has {name} {locked}, which is not on your index or does not meet what the pack and "
+                    f"the SDK require. It gets {name} {versions[name]}."
+                )
+
+    def write(self, name: str, lines: Sequence[str]) -> Path:
+        (self.uv.scratch / name).write_text("\n".join(lines))
+        return self.uv.scratch / name
+
+    def _install(self, arguments: list[str]) -> None:
+        more = self.follow_lock([self.write("pack.in", [self.requirement()])])
+        self.uv.run("pip", "install", "--python", self.environment, *more, *arguments)
+
+    def _export_lock(self) -> list[str]:
+        if not self.tree or not any((folder / "uv.lock").is_file() for folder in (self.tree, *self.tree.parents)):
+            return []
+        options = ["--frozen", "--no-default-groups", "--no-emit-local", "--no-hashes", "--no-header", "--no-annotate"]
+        options += ["--prune", HOST_DISTRIBUTION, *(f"--extra={extra}" for extra in self.source.extras)]
+        try:
+            return self.uv.run("export", "--python", self.environment, *options, project=self.tree).splitlines()
+        except CommandFailed:
+            if (self.tree / "uv.lock").exists():
+                raise
+            return []  # The lock file further up is not that of its workspace.
+
+    def _first_python(self) -> str:
+        with suppress(InvalidSpecifier):
+            wanted = SpecifierSet(str(self.project.get("requires-python", "")))
+            if not wanted.contains(platform.python_version().rstrip("+"), prereleases=True):
+                with suppress(RunicError):  # uv ignores an upper bound, and reports a lower one.
+                    return self._find_python(str(wanted))
+        # On an older Python than the pack has, an index would offer only older versions.
+        earlier = link_of(self.home, self.source.name)
+        if self.source.kind == "index" and (earlier / "bin/python").exists() and _is_newer_python(earlier):
+            return os.path.realpath(earlier / "bin/python")
+        return sys.executable
+
+    def _find_python(self, wanted: str, reason: str = "") -> str:
+        try:
+            return self.uv.run("python", "find", "--system", "--no-project", f"{wanted},{_OLDEST_PYTHON}").strip()
+        except CommandFailed:
+            raise RunicError(
+                f"{self.source} needs Python {wanted}, and none was found. Nothing was changed. "
+                f"Put one on your PATH, or run: uv python install {shlex.quote(wanted)}{reason}"
+            ) from None
+
+    def _clone(self, url: str, folder: Path) -> Path:
+        revision = self.commit or unquote(self.source.ref) or "HEAD"
+        # A ref such as refs/pull/1/head is not cloned unless it is named.
+        named = [f"--config=remote.origin.fetch=+{self.source.ref}:{self.source.ref}"]
+        try:
+            options = ["--quiet", "--no-checkout", "--filter=blob:none", *named * self.source.ref.startswith("refs/")]
+            self.uv.git("clone", *options, "--", url, folder)
+            self.uv.git("-C", folder, "checkout", "--quiet", revision, "--")
+        except (CommandFailed, FileNotFoundError) as error:
+            raise RunicError(f"git could not fetch {self.source}. Nothing was changed.\n{error}") from None
+        self.commit = self.uv.git("-C", folder, "rev-parse", "HEAD").strip()
+        return folder
+
+    def _download(self, url: str) -> Path:
+        credentials, _, host = (parts := urlsplit(url)).netloc.rpartition("@")
+        request = urllib.request.Request(parts._replace(netloc=host).geturl())
+        if credentials:
+            login = unquote(credentials if ":" in credentials else f"{credentials}:")
+            request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")
+        path = self.uv.scratch / "archive"
+        with urllib.request.urlopen(request, timeout=30) as response, path.open("wb") as file:
+            while chunk := response.read1(2**20):
+                self.uv.check_not_stopped()
+                file.write(chunk)
+        return path
+
+    @contextmanager
+    def _fresh_build_folders(self) -> Iterator[None]:
+        """setuptools packs whatever an earlier build left in `build/lib`, deleted modules included."""
+        if self.source.kind != "folder" or not self.tree:
+            yield
+            return
+        base = f"build/runic-{os.urandom(4).hex()}"  # Relative, so that each project in the install has its own.
+        self.uv.variables["DIST_EXTRA_CONFIG"] = str(self.write("setup.cfg", ["[build]", f"build_base = {base}"]))
+        try:
+            yield
+        finally:
+            origins = [distribution.origin for distribution in installed_distributions(self.environment).values()]
+            folders = [Path(unquote(urlsplit(o.url).path)) for o in origins if o and hasattr(o, "dir_info")]
+            for folder in {self.tree, *folders}:
+                with suppress(OSError):
+                    shutil.rmtree(folder / base)
+                    (folder / "build").rmdir()
+
+    def _requested(self, installed: dict[str, Distribution]) -> Distribution:
+        # A path or a URL may not say its name. It is the one that came from a URL and that no other such asked for.
+        direct = {name: distribution for name, distribution in installed.items() if distribution.origin}
+        needed = {
+            requirement.name
+            for name, other in direct.items()
+            for requirement in requirements_in(other.requires, other.metadata.get_all("Provides-Extra") or ())
+            if requirement.name != name
+        }
+        name = self.source.name or normalize_distribution(str(self.project.get("name", "")))
+        name = name or next((name for name in direct if name not in needed), "")
+        if name not in installed:
+            raise RunicError(f"{self.source} installed no pack.")
+        return installed[name]
 
 
 def build_environment(home: Home, environment: Path, spec: str, editable: bool, throwaway: bool = False) -> list[Found]:
     """Make an environment in the empty folder, install `spec` in it, and return its packs."""
-    spec = _checked_spec(spec, editable)
-    _run_uv(["venv", "--quiet", "--no-project", "--allow-existing", "--python", sys.executable, "."], environment)
-    (environment / "supplied.txt").write_text(f"{HOST_DISTRIBUTION}\n")
-    (environment / "not-for-builds.txt").write_text(f"{HOST_DISTRIBUTION}<0\n")
-    libraries = [text for text in requires(HOST_DISTRIBUTION) or () if Requirement(text).name in _SDK_LIBRARIES]
-    command = ["pip", "install", "--python", str(environment), "--quiet" if throwaway else "--compile-bytecode"]
-    command += ["--excludes", "supplied.txt", "--build-constraints", "not-for-builds.txt"]
-    if name := _named_in(spec):
-        command += ["--refresh-package", name]
-    _run_uv([*command, *libraries, *(["--editable", spec] if editable else ["--", spec])], environment)
-
-    distribution = _requested_distribution(environment, spec)
-    _check_host_requirement(distribution)
-    packages = read_environment(environment, link_of(home, normalize_distribution(distribution.name)))
-    if not packages:
-        raise RunicError(
-            f"{distribution.name} is not a pack: it has no {ENTRY_POINT_GROUP} entry point. "
-            f"A pack declares one under [project.entry-points.{ENTRY_POINT_GROUP}] in its pyproject.toml."
-        )
-    return packages
+    with Uv(home) as uv:
+        return Builder(uv, home, environment, parse_spec(spec, editable)).build(compile_bytecode=not throwaway).packs
 
 
-def name_on_an_index(spec: str) -> str | None:
-    """The name that would be looked up on the package index, if any."""
-    with suppress(InvalidRequirement, RunicError):
-        requirement = Requirement(_checked_spec(spec, editable=False))
-        return None if requirement.url else normalize_distribution(requirement.name)
-    return None
+def sdk_requirements() -> list[str]:
+    return [str(wanted) for wanted in requirements_in(requires(HOST_DISTRIBUTION)) if wanted.name in SDK_LIBRARIES]
 
 
-def _checked_spec(spec: str, editable: bool) -> str:
-    path = Path(os.path.expanduser(spec)).absolute()
-    if any(os.path.isfile(path / name) for name in ("pyproject.toml", "setup.py")):
-        return str(path)
-    if os.path.isfile(path / MANIFEST_NAME):
-        raise RunicError(f"{path} is a folder package, not a pack. Use: runic mcp add")
-    if editable:
-        raise RunicError(f"-e takes a project's folder, and {path} has no pyproject.toml.")
-    if spec.endswith((".whl", ".tar.gz", ".zip")) and "://" not in spec:
-        if not os.path.isfile(path):
-            raise RunicError(f"There is no file {path}.")
-        return str(path)
-    if spec.startswith((".", "/", "~")):
-        raise RunicError(f"{path} has no pyproject.toml." if os.path.isdir(path) else f"There is no folder {path}.")
-    if _named_in(spec) == HOST_DISTRIBUTION:
+def read_pyproject(folder: Path) -> Json:
+    with suppress(OSError, ValueError):  # uv reports a file that is not valid.
+        document = tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8-sig"))
+        if isinstance(document.get("project", {}), dict):
+            return document
+    return {}
+
+
+def check_distribution(source: PackSource, distribution: Distribution) -> None:
+    entry_points = distribution.entry_points
+    scripts = entry_points.select(group="console_scripts").names
+    check_is_pack(source, distribution.name, distribution.requires, ENTRY_POINT_GROUP in entry_points.groups, scripts)
+
+
+def check_is_pack(
+    source: PackSource, name: str, requirements: Sequence[str] | None, has_entry_point: bool, scripts: Collection[str]
+) -> None:
+    """Refuse what is no pack, or is one for another version of the host."""
+    needs = {wanted.name: wanted for wanted in requirements_in(requirements, source.extras)}
+    if normalize_distribution(name) == HOST_DISTRIBUTION:
         raise RunicError(f"{HOST_DISTRIBUTION} is the host itself, not a pack.")
-    if "://" not in spec and not _named_in(spec):
-        raise RunicError(f"{spec} is not a distribution's name, a wheel, a folder with a pyproject.toml, or a git URL.")
-    return f"git+{spec}" if spec.endswith(".git") and not spec.startswith("git+") and not _named_in(spec) else spec
+    if (host := needs.get(HOST_DISTRIBUTION)) and __version__ not in host.specifier:
+        raise RunicError(f"{name} needs {host}, and this host is version {__version__}.")
+    if has_entry_point:
+        return
+    if scripts and needs.keys() & {"mcp", "fastmcp"} and not host:  # uvx would look for the host on an index.
+        command = _command_to_mount(source, normalize_distribution(name), scripts)
+        secret = "\nThe URL's password or token is left out here." * bool(source.credentials or source.query)
+        raise RunicError(f"{name} is an MCP server, not a pack. To use it, run: {command}{secret}")
+    raise RunicError(
+        f"{name} is not a pack: it has no {ENTRY_POINT_GROUP} entry point. "
+        f"A pack declares one under [project.entry-points.{ENTRY_POINT_GROUP}] in its pyproject.toml."
+    )
 
 
-def _named_in(spec: str) -> str | None:
-    with suppress(InvalidRequirement):
-        return normalize_distribution(Requirement(spec).name)
-    return None
+def _command_to_mount(source: PackSource, name: str, scripts: Collection[str]) -> str:
+    script = max(sorted(scripts), key=lambda s: (normalize_distribution(s) == name, "mcp" in s, "serve" in s))
+    short = "-".join(word for word in name.split("-") if word not in ("mcp", "server"))
+    package_id = next(filter(is_valid_id, (short, name, f"mcp-{name}"[:48])))
+    origin = [] if source.spec() == script else ["--from", source.spec()]
+    return shlex.join(["runic", "mcp", "add", package_id, "--", "uvx", *origin, script])
 
 
-def _run_uv(arguments: list[str], folder: Path) -> None:
-    # It runs away from the user's working directory, whose project settings have no bearing on a pack.
-    status = subprocess.call([find_uv_bin(), *arguments], cwd=folder, stdin=subprocess.DEVNULL, stdout=2, umask=0o077)
-    if status != 0:
-        raise RunicError("uv could not install it, for the reason above. Nothing was changed.")
-
-
-def _requested_distribution(environment: Path, spec: str) -> Distribution:
-    sites = environment.glob("lib/python*/site-packages")
-    installed = {
-        normalize_distribution(d.name): d for site in sites for d in map(Distribution.at, metadata_folders(site))
-    }
-    # A path or a URL does not say its name. It is the one that came from a URL and that no other such asked for.
-    direct = {name: distribution for name, distribution in installed.items() if distribution.origin}
-    needed = {
-        _named_in(text) for name, other in direct.items() for text in other.requires or () if _named_in(text) != name
-    }
-    name = _named_in(spec) or next((name for name in direct if name not in needed), "")
-    if name not in installed:
-        raise RunicError(f"{spec} installed no pack.")
-    return installed[name]
-
-
-def _check_host_requirement(distribution: Distribution) -> None:
-    for text in distribution.requires or ():
-        if _named_in(text) == HOST_DISTRIBUTION:
-            wanted = Requirement(text)
-            if (not wanted.marker or wanted.marker.evaluate()) and __version__ not in wanted.specifier:
-                raise RunicError(f"{distribution.name} needs {wanted}, and this host is version {__version__}.")
+def _is_newer_python(environment: Path) -> bool:
+    site = site_packages(environment)
+    return site is not None and tuple(map(int, re.findall(r"\d+", site.parent.name))) > sys.version_info[:2]

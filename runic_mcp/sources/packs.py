@@ -22,7 +22,7 @@ from runic_mcp.store.home import Home
 SOURCE = "pip"
 
 
-class PackSource:
+class PackScanner:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._last: Scan | None = None
@@ -51,7 +51,7 @@ def _find_packs(home: Home) -> Scan:
 def read_environment(environment: Path, link: Path) -> list[Found]:
     """The packs of the one distribution that an environment was made for, and that its `link` is named after."""
     distribution = link.name
-    metadata = installed_metadata(environment, distribution)
+    metadata = _installed_metadata(environment).get(distribution)
     if not metadata:
         return [_invalid(_found(distribution), "damaged", f"its environment {environment} is damaged")]
     code = PythonCode("", str(environment / "bin/python"), (str(metadata.parent),), environment=str(environment))
@@ -61,9 +61,17 @@ def read_environment(environment: Path, link: Path) -> list[Found]:
     return [_invalid(pack, "gone", "the Python that it was installed with is gone") for pack in packs]
 
 
-def installed_metadata(environment: Path, distribution: str) -> Path | None:
-    folders = (path for site in environment.glob("lib/python*/site-packages") for path in metadata_folders(site))
-    return next((path for path in folders if _distribution_of(path) == distribution), None)
+def site_packages(environment: Path) -> Path | None:
+    return next(environment.glob("lib/python*/site-packages"), None)
+
+
+def installed_distributions(environment: Path) -> dict[str, Distribution]:
+    return {name: Distribution.at(path) for name, path in _installed_metadata(environment).items()}
+
+
+def _installed_metadata(environment: Path) -> dict[str, Path]:
+    site = site_packages(environment)
+    return {_distribution_of(path): path for path in metadata_folders(site)} if site else {}
 
 
 def metadata_folders(site: Path) -> list[Path]:

@@ -80,7 +80,7 @@ def as_literal(text: str) -> str:
     return text.replace("${", "$${")
 
 
-class ServerSource:
+class ServerScanner:
     def __init__(self, home: Home) -> None:
         self._known: dict[str, tuple[Json, Found]] = {}
 

@@ -18,6 +18,11 @@ def link_of(home: Home, distribution: str) -> Path:
     return home.packs / distribution
 
 
+def in_use(home: Home) -> list[str]:
+    """The distributions that have an environment."""
+    return sorted(link.name for link in home.packs.glob("*") if link.is_symlink())
+
+
 @contextmanager
 def new_environment(home: Home) -> Iterator[Path]:
     """An empty folder, which is deleted at the end of the block unless it has been put in use."""
