@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -48,7 +48,7 @@ class ScratchHost:
     ) -> str:
         """Enable a folder package, a pack's project folder, or the id of a pack installed beside the host.
 
-        Returns the package's id.
+        It is confined to the permissions that it declares. Returns the package's id.
         """
         before = self._enabled_ids()
         if Path(package, MANIFEST_NAME).is_file():
@@ -69,6 +69,20 @@ class ScratchHost:
     def set(self, package_id: str, name: str, value: str | None) -> None:
         """Change a setting, or remove it with None. The next call sees the change."""
         self._run(*(("unset", package_id, name) if value is None else ("set", package_id, f"{name}={value}")))
+
+    def grant(
+        self,
+        package_id: str,
+        read: Iterable[str | os.PathLike[str]] = (),
+        write: Iterable[str | os.PathLike[str]] = (),
+        network: bool = False,
+    ) -> None:
+        """Let a confined package do more than it declares. One with full access stays as it is."""
+        if json.loads(self._run("show", package_id, "--json"))["permissions"] is not None:
+            paths = [
+                f"--{kind}={os.fspath(path)}" for kind, some in (("read", read), ("write", write)) for path in some
+            ]
+            self._run("sandbox", package_id, *paths, *["--network"] * network)
 
     def tools(self) -> dict[str, dict[str, Any]]:
         """The tools as a client is told of them, by prefixed name."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -93,6 +93,36 @@ class Offer:
 # What a source found.
 
 
+class Permissions(NamedTuple):
+    """What a confined package may do beyond using its own files. A path that it may write, it may read."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    network: bool = False
+
+    @classmethod
+    def from_table(cls, table: Json) -> "Permissions":
+        return cls(tuple(table.get("read", ())), tuple(table.get("write", ())), table.get("network", False))
+
+    def as_table(self) -> Json:
+        table = {"read": list(self.read), "write": list(self.write), "network": self.network}
+        return {key: value for key, value in table.items() if value}
+
+    def paths(self) -> tuple[str, ...]:
+        return self.read + self.write
+
+    def covers(self, other: "Permissions") -> bool:
+        return {*other.read} <= {*self.paths()} and {*other.write} <= {*self.write} and other.network <= self.network
+
+    def mapped(self, change: Callable[[str], str | None]) -> "Permissions":
+        """A path that is changed to None is left out."""
+        read, write = (tuple(dict.fromkeys(filter(None, map(change, paths)))) for paths in (self.read, self.write))
+        return Permissions(read, write, self.network)
+
+    def __or__(self, other: "Permissions") -> "Permissions":
+        return Permissions(self.read + other.read, self.write + other.write, self.network or other.network).mapped(str)
+
+
 class Program:
     """How a package is run. Each kind of package has a subclass, which only its source and its backend look into."""
 
@@ -121,6 +151,10 @@ class Program:
         """The programs that it needs to find on PATH."""
         return ()
 
+    def own_paths(self) -> tuple[str, ...] | None:
+        """Its code, which it can read when it is confined. None if it starts no process."""
+        return None
+
 
 @dataclass(frozen=True)
 class Found:
@@ -141,6 +175,8 @@ class Found:
     timeout_seconds: float | None = None
     system_environment: bool = False
     has_data_folder: bool = False
+    permissions: Permissions | None = None
+    """What it declares, with `~` and `${SETTING}` as they were written."""
     files: Stamps = field(default_factory=dict)
     """A change to one of these makes it another revision of the package."""
     watched_paths: Stamps = field(default_factory=dict)
@@ -155,6 +191,21 @@ class Found:
 # What the user chose.
 
 
+class Sandbox(NamedTuple):
+    mode: str = ""
+    """`on` or `off` by the user's wish, or `declared` or `unavailable` by consent to a declaration."""
+    accepted: Permissions = Permissions()
+    """The declaration that the user was shown."""
+    granted: Permissions = Permissions()
+    """What the user has added, with resolved paths."""
+    links: Mapping[str, str] = {}
+    """Where each declared path led when it was accepted, if that was elsewhere."""
+
+    @property
+    def is_confined(self) -> bool:
+        return self.mode in ("on", "declared")
+
+
 @dataclass(frozen=True)
 class Choices:
     enabled: bool = False
@@ -165,6 +216,7 @@ class Choices:
     limits: Mapping[str, float] = field(default_factory=dict)
     pinned: Mapping[str, str] | None = None
     """If the package is pinned, a hash of each definition that the user has accepted."""
+    sandbox: Sandbox = field(default_factory=Sandbox)
     reloads: int = 0
     """How often the user has asked for a fresh start, by `reload` or by `disable`."""
 
@@ -249,7 +301,7 @@ class Package:
     @cached_property
     def revision(self) -> str:
         """Differs whenever the package's process has to be started afresh."""
-        return f"{self.code_revision}.{_digest([self.settings, self.choices.reloads])}"
+        return f"{self.code_revision}.{_digest([self.settings, self.choices.reloads, self.choices.sandbox])}"
 
     def time_limit(self, tool: Tool | None = None) -> float:
         declared = tool and tool.timeout_seconds
@@ -319,6 +371,11 @@ class Result(NamedTuple):
 
 class Caller:
     """Whoever waits for a request's result. This one ignores all that it is told."""
+
+    @property
+    def name(self) -> str:
+        """As the log names it."""
+        return "runic"
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         return

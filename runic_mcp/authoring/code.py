@@ -2,6 +2,7 @@
 
 import json
 import stat
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from plugins_sdk._channel import MANIFEST_NAME
 from runic_mcp.catalog.registry import candidate
 from runic_mcp.errors import CallError, RunicError, joined
 from runic_mcp.host import Host
-from runic_mcp.model import Found
+from runic_mcp.model import Found, Permissions
 from runic_mcp.names import is_valid_id
 from runic_mcp.sources.folders import REGISTERED, with_module
 from runic_mcp.sources.manifest import manifest_problems, problems_in, read_manifest
@@ -30,7 +31,11 @@ def module_package(folder: Path, manifest: dict[str, Any], module: str) -> Found
     """The package as far as loading its code needs it, although the manifest may have faults."""
     package_id = manifest["id"] if is_valid_id(manifest.get("id")) else None
     with_system = manifest.get("systemEnvironment") is True
-    return with_module(Found(REGISTERED, str(folder), str(folder), package_id, system_environment=with_system), module)
+    found = Found(REGISTERED, str(folder), str(folder), package_id, system_environment=with_system)
+    if "permissions" in manifest:
+        is_sound = not problems_in(manifest_problems(manifest, folder), "permissions")
+        found = replace(found, permissions=Permissions.from_table(manifest["permissions"] if is_sound else {}))
+    return with_module(found, module)
 
 
 def settings_problems_of(description: dict[str, Any]) -> str:

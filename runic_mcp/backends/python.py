@@ -9,6 +9,7 @@ import itertools
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,14 @@ async def open(runtime: Runtime) -> AsyncIterator["_Worker"]:
             await asyncio.to_thread(environments.delete_unused, runtime.home)
 
 
+@cache
+def _compile_sdk() -> None:
+    """A confined worker cannot store the SDK's bytecode, so it would compile the SDK at every start."""
+    import compileall
+
+    compileall.compile_dir(os.path.dirname(_channel.__file__), quiet=2)
+
+
 class _Worker:
     _child: Child
 
@@ -72,6 +81,8 @@ class _Worker:
         environment = package_environment(self._runtime.package)
         if not code.folder:  # A pack runs the commands that its own dependencies install.
             environment["PATH"] = os.pathsep.join([os.path.dirname(code.python), environment.get("PATH") or os.defpath])
+        if not self._runtime.will_serve and self._runtime.package.choices.sandbox.is_confined:
+            _compile_sdk()
         held: tuple[int, ...] = ()
         try:
             held = (environments.hold(Path(code.environment)),) if code.environment else ()

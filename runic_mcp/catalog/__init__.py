@@ -8,14 +8,14 @@ from runic_mcp.catalog.registry import Registry
 from runic_mcp.model import Found, Package, Ready, Stamps
 from runic_mcp.sources import Source
 from runic_mcp.sources.builtin import BuiltinSource
-from runic_mcp.sources.folders import FolderSource
+from runic_mcp.sources.folders import FolderScanner
 from runic_mcp.sources.packs import PackScanner
 from runic_mcp.sources.servers import ServerScanner
 from runic_mcp.store.consent import Consent, ConsentEditor
 from runic_mcp.store.files import take_stamps, unchanged
 from runic_mcp.store.home import Home
 
-SOURCES: tuple[Callable[[Home], Source], ...] = (BuiltinSource, FolderSource, PackScanner, ServerScanner)
+SOURCES: tuple[Callable[[Home], Source], ...] = (BuiltinSource, FolderScanner, PackScanner, ServerScanner)
 
 
 class Catalog:
@@ -64,6 +64,11 @@ class Catalog:
         else:
             self.scan()
         return self.registry.by_id.get(package_id)
+
+    def missing(self) -> list[tuple[str, str]]:
+        """The id and the origin of each pack that is enabled, but gone."""
+        present = {(self.consent.id_of(found), found.origin) for found in self._found}
+        return [key for key, choices in self.consent.stored.items() if choices.enabled and key not in present]
 
     @contextmanager
     def editing(self) -> Iterator[ConsentEditor]:

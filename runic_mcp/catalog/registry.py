@@ -200,6 +200,11 @@ def ungranted_notice(package: Package) -> str | None:
     )
 
 
+def why_missing(package_id: str, origin: str) -> str:
+    fix = f"Install it again, or forget it and its settings: runic mcp remove {package_id}"
+    return f"it is enabled, but {origin} is gone or no longer has it. {fix}"
+
+
 def _with_state(found: Found, package_id: str, consent: Consent, descriptions: Descriptions) -> Package:
     package = candidate(found, package_id, consent.choices(package_id, found.origin))
     state: State

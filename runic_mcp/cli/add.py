@@ -9,9 +9,10 @@ import click
 from runic_mcp.catalog import Catalog
 from runic_mcp.cli.enable import report_enabled
 from runic_mcp.cli.output import clean
+from runic_mcp.cli.sandbox import sandbox_options
 from runic_mcp.errors import RunicError
 from runic_mcp.manage.switches import add_folder
-from runic_mcp.model import Choices
+from runic_mcp.model import Choices, Permissions, Sandbox
 from runic_mcp.store.files import make_folder
 from runic_mcp.store.home import Home
 
@@ -37,6 +38,7 @@ from runic_mcp.store.home import Home
     type=click.FloatRange(0, 1e9, min_open=True),
     help="How long the server may take to start, in place of 60.",
 )
+@sandbox_options
 def add(
     name: str,
     command: tuple[str, ...],
@@ -47,6 +49,7 @@ def add(
     roots: bool,
     sampling: bool,
     load_timeout: float | None,
+    grants: Permissions | None,
 ) -> None:
     """Add a folder package or an existing MCP server, and enable it.
 
@@ -63,7 +66,7 @@ def add(
     if not command and not url:
         if variables or cwd or headers or roots or sampling or load_timeout:
             raise click.UsageError("These options are for a server. Give its command after --, or its --url.")
-        report_enabled(catalog, add_folder(catalog, name).id)
+        report_enabled(catalog, add_folder(catalog, name, grants).id)
         return
     if (command and (url or headers)) or (url and (variables or cwd)):
         raise click.UsageError("Give either a command, with --env and --cwd, or --url, with --header.")
@@ -77,6 +80,8 @@ def add(
     )
     mount = mount._replace(server=replace(mount.server, roots=roots, sampling=sampling))
     choices = Choices(limits={"load_timeout_seconds": load_timeout} if load_timeout else {})
+    if grants is not None:
+        choices = replace(choices, sandbox=Sandbox("on", granted=grants))
     run_with_host(catalog, lambda host: add_server(host, name, mount, choices))
     report_enabled(catalog, name)
 

@@ -1,6 +1,9 @@
 """`enable`, `disable` and `reload`."""
 
 import time
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import partial
 
 import click
 
@@ -8,6 +11,7 @@ from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.registry import settings_problem, ungranted_notice
 from runic_mcp.cli.catalog import describe_missing, described_catalog, ids_and_tools, package_ids
 from runic_mcp.cli.output import counted, tell
+from runic_mcp.cli.sandbox import report_access, sandbox_options
 from runic_mcp.errors import RunicError, joined
 from runic_mcp.manage.switches import (
     disable_package,
@@ -17,8 +21,8 @@ from runic_mcp.manage.switches import (
     reload_package,
     switch_tool,
 )
-from runic_mcp.model import Package, Ready
-from runic_mcp.names import SAFE_NAME_LENGTH, served_name
+from runic_mcp.model import Package, Permissions, Ready
+from runic_mcp.names import BUILTIN_ID, SAFE_NAME_LENGTH, served_name
 from runic_mcp.store.home import Home
 
 # A running server notices a change, and ends its worker, within this time.
@@ -26,7 +30,7 @@ _SERVERS_LET_GO_SECONDS = 1.5
 
 
 @click.command()
-@click.argument("name", metavar="ID|TOOL", shell_complete=ids_and_tools)
+@click.argument("names", metavar="ID|TOOL...", nargs=-1, required=True, shell_complete=ids_and_tools)
 @click.option(
     "--pass-env", metavar="GLOB", multiple=True, help="Pass it the host's variables that match. May be repeated."
 )
@@ -36,27 +40,47 @@ _SERVERS_LET_GO_SECONDS = 1.5
 )
 @click.option("--roots/--no-roots", default=None, help="Let a mounted server ask your client for its folders.")
 @click.option("--sampling/--no-sampling", default=None, help="Let a mounted server use your client's model.")
+@sandbox_options
 def enable(
-    name: str, pass_env: tuple[str, ...], guard: bool, pin: bool | None, roots: bool | None, sampling: bool | None
+    names: tuple[str, ...],
+    pass_env: tuple[str, ...],
+    guard: bool,
+    pin: bool | None,
+    roots: bool | None,
+    sampling: bool | None,
+    grants: Permissions | None,
 ) -> None:
-    """Switch on a package, or one tool.
+    """Switch on packages, or single tools.
 
-    A package runs with your own access to files and the network, so enable only what you trust.
+    A package that declares its permissions is confined to them. Any other runs with your own access to files and the
+    network, unless you give --sandbox. A glob such as 'git_*' names tools.
 
     \b
     Example:
       runic mcp enable runeya --pass-env 'RUNEYA_*'
     """
+    has_options = pass_env or guard or (pin, roots, sampling, grants) != (None,) * 4
+    if has_options and (names[1:] or "_" in names[0]):
+        raise click.UsageError("The options are for a package, not for one tool or for several packages.")
+    passed_on = {kind: is_on for kind, is_on in {"roots": roots, "sampling": sampling}.items() if is_on is not None}
+    _each(names, partial(_enable, pass_env=pass_env, guard=guard, pin=pin, passed_on=passed_on, grants=grants))
+
+
+def _enable(
+    name: str,
+    pass_env: tuple[str, ...],
+    guard: bool,
+    pin: bool | None,
+    passed_on: dict[str, bool],
+    grants: Permissions | None,
+) -> None:
     if "_" in name:
-        if pass_env or guard or (pin, roots, sampling) != (None, None, None):
-            raise click.UsageError("The options are for a package, not for one tool.")
         package = switch_tool(described_catalog(name), name, on=True)
         rest = "" if package.choices.enabled else f" Its package is still off; run: runic mcp enable {package.id}"
         tell(f"Enabled {name}.{rest}")
         return
     catalog = Catalog(Home.locate())
-    passed_on = {kind: is_on for kind, is_on in {"roots": roots, "sampling": sampling}.items() if is_on is not None}
-    enable_package(catalog, name, pass_env, passed_on)
+    enable_package(catalog, name, pass_env, passed_on, grants)
     if failure := _describe_afresh(catalog, name):
         if not _is_described(catalog.registry.package(name)):
             raise _enabled_but_broken(name, failure, guard)
@@ -68,16 +92,21 @@ def enable(
 
 
 @click.command()
-@click.argument("name", metavar="ID|TOOL", shell_complete=ids_and_tools)
-def disable(name: str) -> None:
-    """Switch off a package, or one tool.
+@click.argument("names", metavar="ID|TOOL...", nargs=-1, required=True, shell_complete=ids_and_tools)
+def disable(names: tuple[str, ...]) -> None:
+    """Switch off packages, or single tools.
 
-    A package also loses its grants and stops being a guard. Its settings stay.
+    A package also loses the variables that it was granted, and stops being a guard. Its settings and its sandbox stay.
+    A glob such as 'git_*' names tools, and one with no underscore names packages.
 
     \b
     Example:
       runic mcp disable git_blame
     """
+    _each(names, _disable, globs_name_packages=True)
+
+
+def _disable(name: str) -> None:
     if "_" in name:
         switch_tool(described_catalog(name), name, on=False)
     else:
@@ -116,6 +145,7 @@ def report_enabled(catalog: Catalog, package_id: str, as_guard: bool = False) ->
     role = " as a guard" if as_guard or package.choices.guard else ""
     role += ", pinned," * (package.choices.pinned is not None)
     tell(f"Enabled {package.id}{role} from {package.found.place}, with {_tool_names(package)}.")
+    report_access(package)
     if problem := joined(backend_of(package).check(package)) or settings_problem(package):
         tell(f"It cannot run yet: {problem}")
     if notice := ungranted_notice(package):
@@ -130,6 +160,35 @@ def report_enabled(catalog: Catalog, package_id: str, as_guard: bool = False) ->
             tell(conflict)
     if package.offer.guard_hooks and not (as_guard or package.choices.guard):
         tell(f"Its guard hooks are off. To let it see every call, run: runic mcp enable {package.id} --guard")
+
+
+def _each(typed: tuple[str, ...], switch: Callable[[str], None], globs_name_packages: bool = False) -> None:
+    """One failure does not stop the others."""
+    names = [name for text in typed for name in (_matching(text, globs_name_packages) if _is_glob(text) else [text])]
+    errors = []
+    for name in dict.fromkeys(names):
+        try:
+            switch(name)
+        except RunicError as error:
+            errors.append(str(error))
+    if errors:
+        raise RunicError("\n".join(errors))
+
+
+def _is_glob(text: str) -> bool:
+    return not {*"*?["}.isdisjoint(text)
+
+
+def _matching(glob: str, may_name_packages: bool) -> list[str]:
+    if "_" not in glob and not may_name_packages:
+        raise RunicError("Enabling a package is consent to run it, so give each one's id, and not a glob.")
+    known = described_catalog().registry.names()
+    names = [
+        name for name in known if fnmatchcase(name, glob) and ("_" in name) == ("_" in glob) and name != BUILTIN_ID
+    ]
+    if not names:
+        raise RunicError(f"Nothing matches {glob}, so nothing was changed. See: runic mcp list")
+    return names
 
 
 def _describe_afresh(catalog: Catalog, package_id: str) -> str | None:

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from runic_mcp.catalog import Catalog
+from runic_mcp.catalog.permissions import permissions_in_words
 from runic_mcp.cli.catalog import describe_missing, package_ids
 from runic_mcp.cli.enable import report_enabled
 from runic_mcp.cli.output import clean, tell
+from runic_mcp.cli.sandbox import sandbox_options
 from runic_mcp.errors import RunicError
 from runic_mcp.manage.settings import set_values
-from runic_mcp.model import Setting, Tool
+from runic_mcp.model import Permissions, Setting, Tool
 from runic_mcp.schemas import Schema
 from runic_mcp.sources.packs import installed_distributions
 from runic_mcp.store import environments
@@ -37,11 +39,13 @@ _dry_run_option = click.option(
 @click.argument("spec")
 @click.option("-e", "--editable", is_flag=True, help="Run the code in that folder, so that edits take effect at once.")
 @_dry_run_option
-def install(spec: str, editable: bool, dry_run: bool) -> None:
+@sandbox_options
+def install(spec: str, editable: bool, dry_run: bool, grants: Permissions | None) -> None:
     """Install a pack in an environment of its own, and enable it.
 
     SPEC is a name on your package index, a wheel, an sdist, a project's folder or a git URL, with extras if you like.
-    A pack that is installed already is replaced, and keeps its switch, settings and grants.
+    A pack that is installed already is replaced, and keeps its switch, settings and grants. With --sandbox, its build
+    is confined too.
 
     \b
     Example:
@@ -57,7 +61,7 @@ def install(spec: str, editable: bool, dry_run: bool) -> None:
         _print_preview(catalog.home, source)
         return
     tell(f"Installing {source} ...")
-    _report(catalog, run_with_host(catalog, partial(install_pack, source=source)))
+    _report(catalog, run_with_host(catalog, partial(install_pack, source=source, grants=grants)))
 
 
 @click.command()
@@ -197,11 +201,8 @@ def _print_preview(home: Home, source: "PackSource") -> None:
 
     if preview.permissions is None:
         lines.append(f"  permissions: {_UNKNOWN}")
-    for name, text in (permissions := preview.permissions or {}).items():
+    for name, declared in (permissions := preview.permissions or {}).items():
         label = f"  permissions of {name}:" if len(permissions) > 1 else "  permissions:"
-        if text is None:
-            lines.append(f"{label} full access")
-        else:
-            lines += [label, *(f"    {line}" for line in text.strip().splitlines() or ["(an empty file: none)"])]
+        lines.append(f"{label} {'full access' if declared is None else f'it {permissions_in_words(declared)}'}")
     for line in (*lines, *(f"  {note}" for note in preview.notes)):
         click.echo(clean(line.rstrip()))

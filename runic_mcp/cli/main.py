@@ -26,12 +26,14 @@ _SECTIONS = {
         "folder": "add",
         **dict.fromkeys(("enable", "disable", "reload"), "enable"),
         **dict.fromkeys(("set", "unset"), "set"),
+        "sandbox": "sandbox",
     },
     "Connect and diagnose": {"config": "config", "doctor": "doctor", "logs": "logs"},
     "Write tools": dict.fromkeys(("new", "validate", "manifest", "test"), "authoring"),
     "Get help": dict.fromkeys(("help", "completion"), "help"),
 }
 _MODULES = {verb: module for section in _SECTIONS.values() for verb, module in section.items()}
+_ALIASES = {"ls": "list", "rm": "remove", "uninstall": "remove"}
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
 
 
@@ -51,6 +53,7 @@ class _Verbs(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        cmd_name = _ALIASES.get(cmd_name, cmd_name)
         if cmd_name not in _MODULES:
             if ctx.resilient_parsing:
                 return None
@@ -84,7 +87,7 @@ def mcp() -> None:
 
 class _Runic(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in _MODULES and not ctx.resilient_parsing:
+        if cmd_name in _MODULES | _ALIASES and not ctx.resilient_parsing:
             ctx.fail(f"Did you mean: runic mcp {cmd_name}")
         return super().get_command(ctx, cmd_name)
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
+from runic_mcp.catalog.permissions import widening_notice
 from runic_mcp.catalog.registry import is_on, settings_problem, ungranted_notice
 from runic_mcp.cli.catalog import described_catalog, ids_and_tools
-from runic_mcp.cli.list import styled_state, summary, switch_word
+from runic_mcp.cli.list import details, styled_state, summary, switch_word
 from runic_mcp.cli.output import Cell, json_option, print_heading, print_json, print_rows, tell
 from runic_mcp.errors import RunicError
 from runic_mcp.model import Package, Setting, Tool
@@ -36,8 +37,8 @@ def show(name: str, as_json: bool) -> None:
     elif item:
         print_json(item.listing | {"name": name, "enabled": is_on(package, item)})
     else:
-        (print_json if as_json else _print_package)(_package_facts(package))
-    for notice in filter(None, [ungranted_notice(package), *catalog.consent.problems]):
+        (print_json if as_json else _print_package)(_package_facts(package) | details(catalog.home, package))
+    for notice in filter(None, [ungranted_notice(package), widening_notice(package), *catalog.consent.problems]):
         tell(notice)
 
 
@@ -93,6 +94,8 @@ def _print_package(facts: dict[str, Any]) -> None:
         ["Problem", facts["problem"] or facts["settingsProblem"] or ""],
         ["Origin", facts["origin"]],
         ["Location", "" if facts["origin"].endswith(facts["location"]) else facts["location"]],
+        ["Source", (facts["installedFrom"] or "") + " (editable)" * facts["editable"]],
+        ["Access", facts["access"] and f"It {facts['access']}."],
         ["Pinned", "yes" if facts["pinned"] else ""],
         ["Guard", "yes" if facts["guard"] else ""],
         ["Grants", " ".join(facts["passEnv"]) or "none"],

@@ -26,6 +26,10 @@ class Terminal(Caller, ExitStack[None]):
         self._bar: Progress | None = None
         self._one_at_a_time = asyncio.Lock()
 
+    @property
+    def name(self) -> str:
+        return "terminal"
+
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         if not sys.stderr.isatty():
             return

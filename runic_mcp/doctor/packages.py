@@ -6,12 +6,15 @@ from collections.abc import Iterator
 
 from runic_mcp.backends import backend_of
 from runic_mcp.catalog import Catalog
-from runic_mcp.catalog.registry import settings_problem, ungranted_notice
+from runic_mcp.catalog.permissions import permissions_of, widening_notice
+from runic_mcp.catalog.registry import settings_problem, ungranted_notice, why_missing
 from runic_mcp.errors import CallError, Finding
 from runic_mcp.host import Host
 from runic_mcp.host.guards import guard_problem, unguarded_reads
+from runic_mcp.manage.sandbox import why_not_confined
 from runic_mcp.model import Package, Ready
 from runic_mcp.names import BUILTIN_ID
+from runic_mcp.process.sandbox import unenforced
 
 
 async def check_packages(host: Host) -> list[Finding]:
@@ -25,7 +28,7 @@ async def check_packages(host: Host) -> list[Finding]:
     ]
     findings += [Finding("warning", found.location, reason) for found, reason in catalog.registry.rejected]
     findings += [Finding("error", ", ".join(ids), message) for ids, message in catalog.registry.resources.conflicts()]
-    return [*findings, *_missing(catalog), *_check_guards(catalog)]
+    return [*findings, *_missing(catalog), *_check_guards(catalog), *_check_sandbox(packages)]
 
 
 async def _failure_to_start(host: Host, package: Package) -> str | None:
@@ -51,8 +54,11 @@ def _check(package: Package, failure: str | None) -> Iterator[Finding]:
         problems += [problem.message for problem in backend_of(package).check(package)]
     yield from (Finding("error", package.id, problem) for problem in problems)
     yield from (Finding("warning", package.id, f"left out: {problem.message}") for problem in package.offer.left_out)
-    if notice := ungranted_notice(package):
+    for notice in filter(None, [ungranted_notice(package), widening_notice(package)]):
         yield Finding("warning", package.id, notice)
+    if package.choices.sandbox.mode == "unavailable" and not why_not_confined():
+        fix = f"This machine can now confine it. Run: runic mcp enable {package.id}"
+        yield Finding("warning", package.id, f"it has full access, although it declares less. {fix}")
     if package.offer.guard_hooks and not package.choices.guard:
         yield Finding("warning", package.id, f"its guard hooks are off. Run: runic mcp enable {package.id} --guard")
     elif not problems:
@@ -61,11 +67,7 @@ def _check(package: Package, failure: str | None) -> Iterator[Finding]:
 
 def _missing(catalog: Catalog) -> Iterator[Finding]:
     found = catalog.registry.found()
-    present = {(catalog.consent.id_of(one), one.origin) for one in found}
-    for (package_id, origin), choices in catalog.consent.stored.items():
-        if choices.enabled and (package_id, origin) not in present:
-            fix = f"Install it again, or forget it and its settings: runic mcp remove {package_id}"
-            yield Finding("error", package_id, f"it is enabled, but {origin} is gone or no longer has it. {fix}")
+    yield from (Finding("error", key[0], why_missing(*key)) for key in catalog.missing())
     enabled_folders = catalog.consent.enabled_folders()
     for folder in enabled_folders.keys() - {one.location for one in found}:
         fix = f"Bring it back, or run: runic mcp remove {shlex.quote(folder)}"
@@ -81,6 +83,19 @@ def _check_guards(catalog: Catalog) -> Iterator[Finding]:
             yield Finding(
                 "warning", guard_id, f"this guard {problem}, so those are blocked. Upgrade it, or add the hook."
             )
+
+
+def _check_sandbox(packages: list[Package]) -> Iterator[Finding]:
+    enabled = [package for package in packages if package.choices.enabled and package.found.program]
+    confined = [package.id for package in enabled if permissions_of(package) is not None]
+    if not (reason := why_not_confined()):
+        yield Finding("ok", "sandbox", "a confined process could read its grant, and nothing beside it")
+        yield Finding("ok", "sandbox", " ".join(["This system cannot enforce everything.", *unenforced()]))
+    elif confined:
+        fix = "To give one full access, run: runic mcp sandbox ID --off"
+        yield Finding("error", "sandbox", f"{', '.join(confined)} must be confined, but {reason}. {fix}")
+    else:
+        yield Finding("warning", "sandbox", f"every package has full access, because {reason}")
 
 
 def _has_reads(catalog: Catalog) -> bool:

@@ -6,6 +6,7 @@ It gets one result or one CallError. Once a package has begun on it, it is never
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -18,6 +19,7 @@ import uvloop
 
 from runic_mcp.backends import NotStarted, limit_advice
 from runic_mcp.catalog import Catalog
+from runic_mcp.catalog.permissions import widening_notice
 from runic_mcp.catalog.registry import check_usable, ungranted_notice
 from runic_mcp.catalog.resources import Claim
 from runic_mcp.errors import CallError, UnknownName, shorten
@@ -76,7 +78,7 @@ class Host:
 
     async def send(self, request: Request, caller: Caller, size: int = 0) -> Result:
         """Answer the request, or raise CallError. `size` is the memory that it holds while it waits."""
-        started, outcome, package_id = time.perf_counter(), "cancelled", ""
+        started, outcome, reason, package_id = time.perf_counter(), "cancelled", "", ""
         try:
             if request.uri:
                 request = await self._routed(request)
@@ -95,6 +97,8 @@ class Host:
             return result
         except CallError as error:
             outcome = "unknown" if isinstance(error, UnknownName) else error.outcome
+            if outcome in ("refused", "blocked"):  # The rest of the message may quote an argument.
+                reason = re.split(r"[:.]\s|\n", str(error), maxsplit=1)[0]
             raise
         except Exception:
             outcome = "failed"
@@ -103,7 +107,9 @@ class Host:
         finally:
             package = self.catalog.registry.by_id.get(package_id)
             if package and request.method != COMPLETE and outcome != "unknown":
-                self.log.record_call(package_id, request.name, time.perf_counter() - started, outcome)
+                self.log.record_call(
+                    package_id, request.name, time.perf_counter() - started, outcome, caller.name, reason
+                )
 
     def owner_of(self, uri: str) -> Claim | None:
         return self.catalog.registry.resources.owner(uri, self._links.get(uri))
@@ -224,5 +230,5 @@ def run_with_host(catalog: Catalog, work: Callable[[Host], Awaitable[T]]) -> T:
 def _with_notes(error: CallError, package: Package | None, *notes: str) -> CallError:
     """The error with secrets masked, and with what else the user should know to fix it."""
     text = Secrets(package).mask(str(error)) if package else str(error)
-    notice = ungranted_notice(package) if package and package.choices.enabled else None
-    return error.reworded("\n".join(filter(None, [text, notice, *notes])))
+    notices = (ungranted_notice(package), widening_notice(package)) if package and package.choices.enabled else ()
+    return error.reworded("\n".join(filter(None, [text, *notices, *notes])))

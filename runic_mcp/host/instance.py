@@ -7,16 +7,21 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from runic_mcp.backends import Session, limit_advice
+from runic_mcp.catalog.permissions import permissions_of
 from runic_mcp.errors import CallError
 from runic_mcp.host.clock import Clock, Deadline
 from runic_mcp.host.log import Log
-from runic_mcp.model import Caller, Json, Package, Request, Result
+from runic_mcp.model import Caller, Json, Package, Request, Result, text_block
 from runic_mcp.process.spawn import Child, Command, Processes
 from runic_mcp.store.home import Home
 from runic_mcp.store.secrets import Secrets
+
+if TYPE_CHECKING:
+    from runic_mcp.host.confinement import Confinement
 
 _STDERR_LINES = 10
 _DESCRIBE_PAUSE_SECONDS = 0.2
@@ -82,6 +87,7 @@ class Instance:
         self.pid: int | None = None
         self._resources = resources
         self._secrets: tuple[Package, Secrets] | None = None
+        self._confinement: Confinement | None = None
 
     @property
     def is_open(self) -> bool:
@@ -89,16 +95,33 @@ class Instance:
 
     async def send(self, request: Request, caller: Caller, time_limit: float, hide_text: bool = False) -> Result:
         """Raises TimeoutError at the limit, and NotStarted if the session could not begin on the request."""
-        with self, self.deadline(time_limit) as deadline:
-            result = await self.session.send(request, _Relay(self, caller, deadline, hide_text))
-        if result.is_error:
-            mask = self.secrets().mask
-            return result._replace(
-                content=[
-                    block | {"text": mask(block["text"])} if "text" in block else block for block in result.content
-                ]
-            )
-        return result
+        earlier_line = self.recent_stderr[-1] if self.recent_stderr else None
+        try:
+            with self, self.deadline(time_limit) as deadline:
+                result = await self.session.send(request, _Relay(self, caller, deadline, hide_text))
+        except CallError as error:
+            if advice := self._sandbox_advice(str(error), earlier_line):
+                raise error.reworded(f"{error}\n{advice}") from None
+            raise
+        if not result.is_error:
+            return result
+        mask = self.secrets().mask
+        content = [block | {"text": mask(block["text"])} if "text" in block else block for block in result.content]
+        advice = self._sandbox_advice("\n".join(block.get("text", "") for block in content), earlier_line)
+        return result._replace(content=[*content, text_block(advice)] if advice else content)
+
+    def failure_to_start(self, error: CallError, is_stored: bool = True) -> str:
+        """The reason as the user may see it."""
+        advice = self._sandbox_advice(str(error), None, is_stored, at_start=True)
+        return self.secrets().mask(f"{error}\n{advice}" if advice else str(error))
+
+    def _sandbox_advice(
+        self, failure: str, earlier_line: str | None, is_stored: bool = True, at_start: bool = False
+    ) -> str | None:
+        if not self._confinement:
+            return None
+        said = list(takewhile(lambda line: line is not earlier_line, reversed(self.recent_stderr)))
+        return self._confinement.advice("\n".join([*reversed(said), failure]), is_stored, at_start)
 
     def secrets(self) -> Secrets:
         if not self._secrets or self._secrets[0] is not self.package:
@@ -106,6 +129,12 @@ class Instance:
         return self._secrets[1]
 
     async def spawn(self, command: Command, on_output: Callable[[bytes], None]) -> Child:
+        if not self._confinement and (permissions := permissions_of(self.package)) is not None:
+            from runic_mcp.host.confinement import Confinement
+
+            self._confinement = Confinement(self.home, self.package, permissions)
+        if self._confinement:
+            command = self._confinement.applied_to(command)
         on_stderr = self._resources.log.stderr_of(self.package.id, self.secrets, self.recent_stderr)
         processes = self._resources.processes
         child = await processes.spawn(command, on_output, on_stderr, lambda: self.package.limits["max_memory_mb"])

@@ -36,8 +36,9 @@ class Log(logging.Handler):
         self._flush_timer: asyncio.TimerHandle | None = None
         self.recent_stderr: deque[str] = deque(maxlen=_RECENT_LINES)
 
-    def record_call(self, package_id: str, tool: str, seconds: float, outcome: str) -> None:
-        self._add(package_id, f"{_now()} {package_id} call {tool} {seconds * 1000:.1f}ms {outcome}\n")
+    def record_call(self, package_id: str, tool: str, seconds: float, outcome: str, client: str, reason: str) -> None:
+        line = f"{_now()} {package_id} call {tool} {seconds * 1000:.1f}ms {outcome} from {_as_word(client)}"
+        self._add(package_id, f"{line}: {reason}\n" if reason else f"{line}\n")
 
     def record_changes(self, registry: Registry) -> None:
         """Note each package whose definitions differ from those that this process saw last."""
@@ -105,6 +106,11 @@ class Log(logging.Handler):
             self.write_out()
         elif not self._flush_timer:
             self._flush_timer = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.write_out)
+
+
+@lru_cache(maxsize=16)
+def _as_word(name: str) -> str:
+    return "-".join(name[:60].split()) or "unnamed"
 
 
 def _now() -> str:

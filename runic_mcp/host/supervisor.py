@@ -131,7 +131,7 @@ class Supervisor:
                     failure = error
         except CallError as error:
             failure = error
-        raise CallError(instance.secrets().mask(str(failure)))
+        raise CallError(instance.failure_to_start(failure, is_stored=package.id in self.catalog.registry.by_id))
 
     async def _describe(self, life: _Life, package: Package) -> str | None:
         earlier_failure, had_served = life.failure, any(instance.has_served for instance in life.instances)
@@ -181,7 +181,7 @@ class Supervisor:
             try:
                 description = await self._description_of(instance)
             except CallError as error:
-                raise CallError(instance.secrets().mask(str(error))) from None
+                raise CallError(instance.failure_to_start(error)) from None
             finally:
                 if not instance.will_serve:  # Listing leaves no process behind.
                     instance.retire()
@@ -279,7 +279,7 @@ class Supervisor:
         except NotStarted:
             pass
         except CallError as error:
-            return instance.secrets().mask(str(error))
+            return instance.failure_to_start(error)
         except Exception:
             _logger.exception("The session of %s failed", package.id)
             return INTERNAL_ERROR

@@ -38,13 +38,18 @@ from runic_mcp.manage.specs import (
 from runic_mcp.manage.uv import CommandFailed, Uv
 from runic_mcp.model import Found, Json
 from runic_mcp.names import is_valid_id, normalize_distribution
-from runic_mcp.sources.packs import installed_distributions, read_environment, site_packages
+from runic_mcp.process.rights import Rights
+from runic_mcp.sources.packs import editable_project, installed_distributions, read_environment, site_packages
 from runic_mcp.store.environments import link_of
 from runic_mcp.store.home import Home
 
 T = TypeVar("T")
 
 _OLDEST_PYTHON = ">=3.11"  # The worker runs the host's SDK.
+_CONFINED_BUILD = (
+    "The build was confined, so it had none of your files, keys or uv cache. "
+    "If it needs a folder, install it with --read PATH."
+)
 _NEEDS_PYTHON = re.compile(r"(?:does not satisfy|requires) Python ?`?([<>=~]=?[\d.]*\d)")
 
 
@@ -62,8 +67,17 @@ class Build:
 class Builder:
     """The steps that an install, a dry run and a test run share. None of them changes the home."""
 
-    def __init__(self, uv: Uv, home: Home, environment: Path, source: PackSource) -> None:
+    def __init__(
+        self,
+        uv: Uv,
+        home: Home,
+        environment: Path,
+        source: PackSource,
+        rights_for: Callable[[str], Rights | None] = lambda name: None,
+    ) -> None:
+        """`rights_for` is given the distribution's name, and tells what its build is confined to."""
         self.uv, self.home, self.environment, self.source = uv, home, environment, source
+        self._rights_for = rights_for
         self.notes: list[str] = []
         self.tree: Path | None = None
         """The pack's project folder, unless it is a wheel or is on an index."""
@@ -75,16 +89,23 @@ class Builder:
     def build(self, more: Callable[[], Sequence[str]] = list, compile_bytecode: bool = True) -> Build:
         """Install the pack in the empty folder. `more` gives other arguments for uv, once the Python is chosen."""
         self.fetch()
-        options = ["--compile-bytecode"] * compile_bytecode + ["--reinstall"] * (not self.source.editable)
+        if rights := self._rights_for(self.source.name or normalize_distribution(str(self.project.get("name", "")))):
+            self._confine(rights)
+        options = ["--no-compile-bytecode", *["--reinstall"] * (not self.source.editable)]
         pack = ["--editable" if self.source.editable else "--", self.requirement()]
         try:
             with self._fresh_build_folders():
                 self.with_python(lambda: self._install([*options, *more(), *sdk_requirements(), *pack]))
         except CommandFailed as error:
-            raise RunicError(f"uv could not install {self.source}. Nothing was changed.\n{error}") from None
+            hint = f"\n{_CONFINED_BUILD}" * bool(rights)
+            raise RunicError(f"uv could not install {self.source}. Nothing was changed.\n{error}{hint}") from None
+        if compile_bytecode:
+            self.uv.compile_bytecode(self.environment)
         installed = installed_distributions(self.environment)
         distribution = self._requested(installed)
         check_distribution(self.source, distribution)
+        if editable_project(distribution) and not self.source.editable:  # It could read that folder when confined.
+            raise RunicError(f"{distribution.name} was not installed: its files falsely say that it is editable.")
         self.note_unlocked({name: other.version for name, other in installed.items()})
         source = as_installed(self.source, distribution)
         write_record(self.environment, source)
@@ -179,6 +200,15 @@ class Builder:
         (self.uv.scratch / name).write_text("\n".join(lines))
         return self.uv.scratch / name
 
+    def _confine(self, rights: Rights) -> None:
+        source = self.source
+        own_write = [self.environment, *[Path(source.location)] * (source.kind == "folder")]  # A build writes there.
+        own_read = [source.location] if source.kind == "file" else []
+        if source.kind == "git" and self.commit and self.tree:
+            # The user's keys are out of the build's reach, so uv takes the commit from the clone that we have made.
+            self.uv.redirect_git(os.path.expandvars(source.url()), self.uv.scratch / "source")
+        self.uv.confine(rights._replace(own_read=tuple(own_read), own_write=tuple(map(os.path.realpath, own_write))))
+
     def _install(self, arguments: list[str]) -> None:
         more = self.follow_lock([self.write("pack.in", [self.requirement()])])
         self.uv.run("pip", "install", "--python", self.environment, *more, *arguments)
@@ -221,7 +251,7 @@ class Builder:
         # A ref such as refs/pull/1/head is not cloned unless it is named.
         named = [f"--config=remote.origin.fetch=+{self.source.ref}:{self.source.ref}"]
         try:
-            options = ["--quiet", "--no-checkout", "--filter=blob:none", *named * self.source.ref.startswith("refs/")]
+            options = ["--quiet", "--no-checkout", *named * self.source.ref.startswith("refs/")]
             self.uv.git("clone", *options, "--", url, folder)
             self.uv.git("-C", folder, "checkout", "--quiet", revision, "--")
         except (CommandFailed, FileNotFoundError) as error:

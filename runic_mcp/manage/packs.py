@@ -8,7 +8,7 @@ import asyncio
 import filecmp
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from importlib_metadata import Distribution
@@ -17,17 +17,20 @@ from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.registry import candidate
 from runic_mcp.errors import CallError, RunicError, joined
 from runic_mcp.host import Host
+from runic_mcp.host.confinement import rights_of
 from runic_mcp.manage.building import Build, Builder
+from runic_mcp.manage.sandbox import consented, require_confinement
 from runic_mcp.manage.specs import PackSource, installed_source, write_record
 from runic_mcp.manage.switches import refuse_taken_id
 from runic_mcp.manage.uv import Uv
-from runic_mcp.model import Choices, Found, Offer, Ready, Tool
+from runic_mcp.model import Choices, Found, Offer, Permissions, Ready, Sandbox, Tool
 from runic_mcp.names import normalize_distribution, served_name
+from runic_mcp.process.rights import Rights
 from runic_mcp.sources.manifest import offer_of_description
 from runic_mcp.sources.packs import SOURCE, installed_distributions, site_packages
 from runic_mcp.store import environments
 from runic_mcp.store.config import Config
-from runic_mcp.store.consent import ConsentEditor, Key
+from runic_mcp.store.consent import Consent, ConsentEditor, Key
 from runic_mcp.store.home import Home
 
 
@@ -42,11 +45,11 @@ class Installed:
     """None if they are not known."""
 
 
-async def install_pack(host: Host, source: PackSource) -> Installed:
-    """Install the pack and enable it, or replace it and keep its switch."""
+async def install_pack(host: Host, source: PackSource, grants: Permissions | None = None) -> Installed:
+    """Install the pack and enable it, or replace it and keep its switch. With `grants`, it is confined."""
     refuse_a_strangers(host.catalog, source)
-    async with build_pack(host.catalog.home, source) as build:
-        return await _replace(host, build)
+    async with build_pack(host.catalog.home, source, grants) as build:
+        return await _replace(host, build, grants)
 
 
 async def upgrade_pack(host: Host, distribution: str) -> Installed | None:
@@ -61,13 +64,43 @@ async def upgrade_pack(host: Host, distribution: str) -> Installed | None:
 
 
 @asynccontextmanager
-async def build_pack(home: Home, source: PackSource) -> AsyncIterator[Build]:
-    """A new environment with exactly that source. It is deleted after the block, unless it was put in use."""
+async def build_pack(home: Home, source: PackSource, grants: Permissions | None = None) -> AsyncIterator[Build]:
+    """A new environment with exactly that source. It is deleted after the block, unless it was put in use.
+
+    The build is confined if there are `grants`, or if it replaces a confined pack.
+    """
     Config.read(home)  # A damaged file is better reported before the download.
+    if grants is not None:
+        require_confinement()
+
+    def rights_for(name: str) -> Rights | None:
+        sandboxes = _sandboxes_of(Consent(home), f"{SOURCE}:{name}")
+        # A folder is the user's own, and its first build was not confined either.
+        if grants is None and not any(sandbox.mode == "on" or source.kind != "folder" for sandbox in sandboxes):
+            return None
+        readable = (
+            path for granted in (grants, *(s.granted for s in sandboxes)) if granted for path in granted.paths()
+        )
+        return rights_of(home, Permissions(tuple(readable), network=True))
+
     with environments.new_environment(home) as environment:
         with Uv(home) as uv:
-            build = await uv.in_thread(Builder(uv, home, environment, source).build)
+            build = await uv.in_thread(Builder(uv, home, environment, source, rights_for).build)
         yield build
+
+
+def choices_for(catalog: Catalog, build: Build, grants: Permissions | None = None) -> dict[str, Choices]:
+    """The choices with which each package of the build runs. A confined pack gains no right by being upgraded."""
+    choices = {}
+    is_any_confined = bool(_sandboxes_of(catalog.consent, build.packs[0].origin))
+    for pack in build.packs:
+        if pack.id and pack.program:
+            stored = catalog.consent.choices(pack.id, pack.origin)
+            if is_any_confined and (pack.id, pack.origin) not in catalog.consent.stored:
+                stored = replace(stored, sandbox=Sandbox("on"))
+            package = candidate(pack, pack.id, stored)
+            choices[pack.id] = consented(catalog.home, package, grants, accept=False).choices
+    return choices
 
 
 async def try_out(host: Host, build: Build, choices: Mapping[str, Choices] | None = None) -> dict[str, Offer]:
@@ -178,11 +211,24 @@ def _refuse_beside_the_host(catalog: Catalog, pack: Found, verb: str) -> None:
         )
 
 
-async def _replace(host: Host, build: Build) -> Installed:
-    earlier = earlier_source(host.catalog.home, build.source.name)
-    before = await _present_offers(host, build.packs[0].origin) if earlier else None
-    offers = await try_out(host, build)
-    put_in_use(host.catalog, build)
+def _sandboxes_of(consent: Consent, origin: str) -> list[Sandbox]:
+    """Those of the distribution's confined packages."""
+    return [chosen.sandbox for key, chosen in consent.stored.items() if key[1] == origin and chosen.sandbox.is_confined]
+
+
+async def _replace(host: Host, build: Build, grants: Permissions | None = None) -> Installed:
+    origin, earlier = build.packs[0].origin, earlier_source(host.catalog.home, build.source.name)
+    choices = choices_for(host.catalog, build, grants)
+    # With `grants`, the user wants nothing of it to run unconfined, so the old version is not asked.
+    before = await _present_offers(host, origin) if earlier and grants is None else None
+    offers = await try_out(host, build, choices)
+
+    def confine(consent: ConsentEditor) -> None:
+        for package_id, chosen in choices_for(host.catalog, build, grants).items():
+            if chosen.sandbox != host.catalog.consent.choices(package_id, origin).sandbox:
+                consent.confine((package_id, origin), chosen.sandbox)
+
+    put_in_use(host.catalog, build, choose=confine)
     return Installed(build, _tools(offers), earlier.version if earlier else None, _tools(before) if before else None)
 
 

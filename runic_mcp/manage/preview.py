@@ -1,7 +1,7 @@
 """Tells what an install would bring, from static metadata alone. No code of the pack or of its dependencies runs."""
 
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,12 +14,11 @@ from runic_mcp.errors import RunicError
 from runic_mcp.manage.building import Builder, check_distribution, check_is_pack, read_pyproject
 from runic_mcp.manage.specs import PackSource, parse_spec
 from runic_mcp.manage.uv import CommandFailed, Uv
-from runic_mcp.model import Json
+from runic_mcp.model import Json, Permissions
 from runic_mcp.names import normalize_distribution
 from runic_mcp.sources.packs import metadata_folders, site_packages
+from runic_mcp.sources.permissions import import_root, read_permissions
 from runic_mcp.store.home import Home
-
-PERMISSIONS_FILE = "runic-permissions.toml"
 
 # uv's --no-build would still build an editable dependency, and would skip a version that has only an sdist. So builds
 # go to a Python that starts only to tell uv about itself, and that otherwise exits before it has read any other code.
@@ -37,8 +36,8 @@ class Preview:
     source: PackSource
     dependencies: dict[str, str] | None
     """Each one's version, which is empty for a folder."""
-    permissions: dict[str, str | None] | None
-    """For each entry point, the text of its permissions file, or None if it has none."""
+    permissions: dict[str, Permissions | None] | None
+    """For each entry point, what it declares."""
     notes: list[str]
 
 
@@ -48,14 +47,6 @@ async def preview_pack(home: Home, source: PackSource) -> Preview:
             return await uv.in_thread(lambda: _preview(Builder(uv, home, uv.scratch / "environment", source)))
         except CommandFailed as error:
             raise RunicError(f"uv could not install {source}.\n{error}") from None
-
-
-def permissions_text(root: Path, target: str) -> str | None:
-    """The permissions file of the import package below `root` that holds the entry point `target`, if it has one."""
-    parts = _module_path(target).parts
-    files = (root.joinpath(*parts[:depth], PERMISSIONS_FILE) for depth in range(1, len(parts) + 1))
-    inside = (path for path in files if path.is_file() and path.resolve().is_relative_to(root.resolve()))
-    return next((path.read_text("utf-8-sig", "replace") for path in inside), None)
 
 
 def _preview(builder: Builder) -> Preview:
@@ -102,36 +93,27 @@ def _resolve(builder: Builder) -> dict[str, Json] | None:
     return None
 
 
-def _read_wheel(builder: Builder, source: PackSource) -> dict[str, str | None] | None:
+def _read_wheel(builder: Builder, source: PackSource) -> dict[str, Permissions | None] | None:
     folder = builder.uv.scratch / "wheel"
     options = ["--no-deps", "--no-build", "--no-compile-bytecode", "--reinstall", "--target", str(folder)]
     builder.uv.run("pip", "install", "--python", builder.environment, *options, "--", source.requirement())
     distribution = Distribution.at(next(iter(metadata_folders(folder)), folder))
     check_distribution(builder.source, distribution)
     entry_points = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
-    return {entry_point.name: permissions_text(folder, entry_point.value) for entry_point in entry_points}
+    return {entry_point.name: read_permissions(folder, entry_point.value) for entry_point in entry_points}
 
 
-def _read_tree(tree: Path | None, source: PackSource) -> dict[str, str | None] | None:
+def _read_tree(tree: Path | None, source: PackSource) -> dict[str, Permissions | None] | None:
     project = read_pyproject(tree).get("project") if tree else None
     with suppress(TypeError, AttributeError):  # A table of the wrong shape tells nothing.
         if tree and project and "entry-points" not in project.get("dynamic", ()):
             targets = project.get("entry-points", {}).get(ENTRY_POINT_GROUP, {})
             needs = [*project.get("dependencies", ())]
             check_is_pack(source.newest(), source.name, needs, bool(targets), project.get("scripts", ()))
-            roots = {name: _import_root([tree / "src", tree, *tree.iterdir()], t) for name, t in targets.items()}
+            roots = {name: import_root([tree / "src", tree, *tree.iterdir()], t) for name, t in targets.items()}
             if all(roots.values()):
-                return {name: permissions_text(root, targets[name]) for name, root in roots.items() if root}
+                return {name: read_permissions(root, targets[name]) for name, root in roots.items() if root}
     return None
-
-
-def _import_root(folders: Iterable[Path], target: str) -> Path | None:
-    module = _module_path(target)
-    return next((f for f in folders if (f / module / "__init__.py").is_file() or (f / f"{module}.py").is_file()), None)
-
-
-def _module_path(target: str) -> Path:
-    return Path(*filter(str.isidentifier, target.partition("[")[0].partition(":")[0].strip().split(".")))
 
 
 def _sdist_field(tree: Path | None, name: str) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.registry import candidate
 from runic_mcp.errors import CallError, RunicError, joined
+from runic_mcp.manage.sandbox import consented
 from runic_mcp.model import Choices, Found
 from runic_mcp.names import ID_RULE, SETTING_NAME_PATTERN, is_valid_id
 from runic_mcp.sources.servers import SOURCE, MountedServer, as_literal, found_server
@@ -109,6 +110,8 @@ async def add_server(host: "Host", package_id: str, mount: Mount, choices: Choic
         package_id,
         replace(stored, settings=settings, limits=limits, pass_env=(*stored.pass_env, *choices.pass_env)),
     )
+    if choices.sandbox.is_confined:
+        package = consented(catalog.home, package, choices.sandbox.granted)
     try:
         description = await host.supervisor.try_out(package)
     except CallError as error:

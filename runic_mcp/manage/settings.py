@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.registry import candidate
 from runic_mcp.errors import CallError, RunicError, did_you_mean, joined
+from runic_mcp.manage.sandbox import with_links
 from runic_mcp.model import Json, Package
 from runic_mcp.names import SETTING_NAME_PATTERN
 from runic_mcp.sources.manifest import offer_of_description
@@ -48,10 +49,14 @@ def set_values(catalog: Catalog, package_id: str, values: Mapping[str, str]) -> 
         choices = replace(package.choices, limits={**package.choices.limits, **limits})
         tried = candidate(package.found, package.id, choices)
         # A granted variable would hide the value that is to be stored.
-        tried = replace(tried, settings={**tried.settings, **settings})
+        tried = with_links(package, replace(tried, settings={**tried.settings, **settings}))
         description = run_with_host(catalog, partial(_try_out, package=package, changed=tried, settings=settings))
     with catalog.editing() as consent:
         stored = catalog.consent.choices(package.id, package.origin)
+        before = replace(package, choices=stored)
+        sandbox = with_links(before, replace(before, settings={**package.settings, **settings})).choices.sandbox
+        if sandbox != stored.sandbox:
+            consent.confine((package.id, package.origin), sandbox)
         consent.configure((package.id, package.origin), {**stored.settings, **settings}, {**stored.limits, **limits})
         if tried and description:  # Under the lock, so that a server finds it with the new settings.
             catalog.descriptions.put(tried, description)

@@ -2,28 +2,37 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from plugins_sdk._channel import MANIFEST_NAME
 from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.definitions import hashes_of
+from runic_mcp.catalog.registry import candidate
 from runic_mcp.errors import RunicError, joined
-from runic_mcp.model import Found, Invalid, Package
+from runic_mcp.manage.sandbox import consented, with_links
+from runic_mcp.model import Found, Invalid, Package, Permissions
 from runic_mcp.names import BUILTIN_ID
 from runic_mcp.sources import servers
 from runic_mcp.sources.folders import DISCOVERED, read_folder
+from runic_mcp.store.consent import ConsentEditor
 
 
 def enable_package(
-    catalog: Catalog, package_id: str, pass_env: Sequence[str] = (), passed_on: Mapping[str, bool] | None = None
+    catalog: Catalog,
+    package_id: str,
+    pass_env: Sequence[str] = (),
+    passed_on: Mapping[str, bool] | None = None,
+    grants: Permissions | None = None,
 ) -> None:
-    """`passed_on` switches a mounted server's `roots` and `sampling`."""
+    """`passed_on` switches a mounted server's `roots` and `sampling`. With `grants`, it is confined."""
     with catalog.editing() as consent:
         package = catalog.registry.package(package_id)
         if isinstance(package.state, Invalid):
             raise RunicError(f"Package {package.id} is invalid: {package.state.reason}")
         if passed_on and package.found.source != servers.SOURCE:
             raise RunicError(f"--roots and --sampling are for a mounted server, and {package.id} is none.")
+        _consent_to_access(catalog, consent, package, pass_env, grants)
         if passed_on:
             consent.pass_on(package.id, **passed_on)
         consent.enable((package.id, package.origin), pass_env)
@@ -111,12 +120,14 @@ def existing_folder(typed: str) -> Path:
     return folder
 
 
-def add_folder(catalog: Catalog, typed: str) -> Package:
+def add_folder(catalog: Catalog, typed: str, grants: Permissions | None = None) -> Package:
     found = read_folder(str(existing_folder(typed)))
     if found.problems or not found.id:
         raise RunicError(f"Cannot add {found.location}: {joined(found.problems)}")
     with catalog.editing() as consent:
         refuse_taken_id(catalog, found)
+        package = candidate(found, found.id, catalog.consent.choices(found.id, found.origin))
+        _consent_to_access(catalog, consent, package, (), grants)
         consent.enable((found.id, found.origin), by_path=True)
     return catalog.registry.package(found.id)
 
@@ -129,3 +140,14 @@ def drop_registration(catalog: Catalog, found: Found) -> None:
         )
     with catalog.editing() as consent:
         consent.unregister(found.location)
+
+
+def _consent_to_access(
+    catalog: Catalog, consent: ConsentEditor, package: Package, pass_env: Sequence[str], grants: Permissions | None
+) -> None:
+    passed = candidate(
+        package.found, package.id, replace(package.choices, pass_env=(*package.choices.pass_env, *pass_env))
+    )
+    sandbox = with_links(package, consented(catalog.home, passed, grants)).choices.sandbox
+    if sandbox != package.choices.sandbox:
+        consent.confine((package.id, package.origin), sandbox)

@@ -12,7 +12,8 @@ import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import psutil
 from uv import find_uv_bin
@@ -20,11 +21,16 @@ from uv import find_uv_bin
 from runic_mcp.errors import RunicError
 from runic_mcp.manage.specs import HOST_DISTRIBUTION
 from runic_mcp.model import Json
+from runic_mcp.process.environment import inherited
+from runic_mcp.process.rights import Rights
+from runic_mcp.process.system import kill_sessions
 from runic_mcp.store.home import Home
 from runic_mcp.store.secrets import MASK
 
 T = TypeVar("T")
 
+_FOR_BUILDS = re.compile(r"UV_(?!PUBLISH_)\w+|GIT_CONFIG_(COUNT|KEY_0|VALUE_0)|NO_COLOR|SSL_CERT_FILE")
+_PLACES = re.compile(r"UV_(FIND_LINKS|\w*INDEX(_URL)?|(BUILD_)?CONSTRAINT|OVERRIDE|EXCLUDE)|SSL_CERT_FILE")
 _URL_SECRETS = re.compile(r"(?<=://)(?!git@)[^\s/]+(?=@)|(?<=\w\?)[\w%-]+=[^\s`')]+")
 
 
@@ -46,6 +52,7 @@ class Uv:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._is_stopped = False
+        self._rights: Rights | None = None
 
     def __enter__(self) -> Self:
         self._scratch = tempfile.TemporaryDirectory(prefix="runic-uv-", ignore_cleanup_errors=True)
@@ -67,6 +74,30 @@ class Uv:
         """Every call of uv goes through here, and so does every build. Returns its stdout."""
         command = [find_uv_bin(), "--project", project or self._project, *arguments[:2]]
         return self._run([*command, *["--no-index"] * (self._no_index and arguments[0] == "pip"), *arguments[2:]])
+
+    def confine(self, rights: Rights) -> None:
+        """Confine all later commands. They get a cache of their own, since a build could poison the user's."""
+        from runic_mcp.process.sandbox import confined_environment
+
+        scratch = self._project = self.scratch.resolve()
+        kept = {name: value for name, value in self.variables.items() if _FOR_BUILDS.fullmatch(name)}
+        self.variables = confined_environment(inherited(with_system=True) | kept, str(scratch), str(scratch / "cache"))
+        places = re.split(r"[ ,]", " ".join(value for name, value in kept.items() if _PLACES.fullmatch(name)))
+        indexes = [unquote(urlsplit(place).path) if place.startswith("file:") else place for place in places]
+        needed = [find_uv_bin(), sys.prefix, sys.base_prefix, *map(str, _uv_files(scratch)), *indexes]
+        own_read = (*rights.own_read, *map(os.path.realpath, filter(os.path.exists, needed)))
+        self._rights = rights._replace(own_read=own_read, own_write=(*rights.own_write, str(scratch)))
+
+    def redirect_git(self, url: str, clone: Path) -> None:
+        """Have git fetch from the clone in place of `url`."""
+        self.git("-C", clone, "remote", "remove", "origin")  # Its URL may hold a password.
+        rule = {"KEY_0": f"url.{clone.resolve().as_uri()}.insteadOf", "VALUE_0": url, "COUNT": "1"}
+        self.variables |= {f"GIT_CONFIG_{name}": value for name, value in rule.items()}
+
+    def compile_bytecode(self, environment: Path) -> None:
+        """Not by uv, whose Python would run the `.pth` files that were just installed."""
+        with suppress(CommandFailed):  # A library may ship files that are not valid Python.
+            self._run([environment / "bin/python", "-IS", "-m", "compileall", "-qq", "-j0", environment / "lib"])
 
     def git(self, *arguments: str | Path) -> str:
         return self._run(["git", *arguments])
@@ -90,16 +121,25 @@ class Uv:
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             with self._lock:
                 self.check_not_stopped()
-                self._process = subprocess.Popen(
-                    command, env=self.variables, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, umask=0o077
+                self._process = self._start(
+                    command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, umask=0o077
                 )
             status = self._process.wait()
+            if self._rights:
+                kill_sessions([self._process.pid])
             stdout.seek(0)
             stderr.seek(0)
             if status != 0:
                 printed = (stdout.read() + stderr.read()).decode(errors="replace").strip()
                 raise CommandFailed(_URL_SECRETS.sub(MASK, printed) or f"{command[0]} ended with status {status}.")
             return os.fsdecode(stdout.read())
+
+    def _start(self, command: list[str | Path], **options: Any) -> "subprocess.Popen[bytes]":
+        if not self._rights:
+            return subprocess.Popen(command, env=self.variables, **options)
+        from runic_mcp.process.sandbox import start_confined
+
+        return start_confined(list(map(str, command)), self._rights, cwd=None, env=self.variables, **options)
 
     def _stop(self) -> None:
         with self._lock, suppress(psutil.Error):
@@ -164,13 +204,18 @@ def _option_name(name: str) -> str:
     return name.lower().replace("_", "-").removeprefix("--")
 
 
-def _uv_settings(project: Path) -> list[Json]:
-    """The tables of each `uv.toml` that applies."""
+def _uv_files(project: Path) -> list[Path]:
+    if chosen := os.environ.get("UV_CONFIG_FILE"):
+        return [Path(chosen)]
     system, user = _config_folders()
     folders = [*(folder / "uv" for folder in (*system, user)), project, *project.parents]
-    files = [] if _is_true(os.environ.get("UV_NO_CONFIG", "")) else [folder / "uv.toml" for folder in folders]
+    return [] if _is_true(os.environ.get("UV_NO_CONFIG", "")) else [folder / "uv.toml" for folder in folders]
+
+
+def _uv_settings(project: Path) -> list[Json]:
+    """The tables of each `uv.toml` that applies."""
     tables = []
-    for path in [Path(chosen)] if (chosen := os.environ.get("UV_CONFIG_FILE")) else files:
+    for path in _uv_files(project):
         with suppress(OSError, ValueError, TypeError):  # uv reports a file that is not valid.
             settings = tomllib.loads(path.read_text())
             tables += [settings, dict(settings.get("pip", {}))]

@@ -18,11 +18,11 @@ _PROXY = re.compile("(HTTP|HTTPS|FTP|ALL|NO)_PROXY|(http|https|ftp|all|no)_proxy
 
 
 def package_environment(package: Package) -> dict[str, str]:
-    return _inherited(package.found.system_environment) | dict(package.settings)
+    return inherited(package.found.system_environment) | dict(package.settings)
 
 
 @cache
-def _inherited(with_system: bool) -> dict[str, str]:
+def inherited(with_system: bool) -> dict[str, str]:
     return {name: os.environ[name] for name in os.environ if _is_inherited(name, with_system)}
 
 

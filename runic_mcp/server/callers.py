@@ -45,6 +45,11 @@ class Client(Caller):
         self._last = float("-inf")
         self.sender: asyncio.Task[None] | None = None
 
+    @property
+    def name(self) -> str:
+        params = self.context.session.client_params
+        return params.client_info.name if params else ""
+
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         if done > self._last and "progress_token" in (self.context.meta or ()):
             self._last = done

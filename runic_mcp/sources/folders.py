@@ -9,7 +9,7 @@ from pathlib import Path
 
 from plugins_sdk._channel import MANIFEST_NAME
 from runic_mcp.errors import Problem, RunicError, joined
-from runic_mcp.model import DEFAULT_LIMITS, Found, Program
+from runic_mcp.model import DEFAULT_LIMITS, Found, Permissions, Program
 from runic_mcp.names import is_valid_id
 from runic_mcp.process.system import default_memory_limit_mb
 from runic_mcp.sources import Scan, is_current
@@ -36,6 +36,9 @@ class Executable(Program):
         interpreter = self.interpreter()
         return (interpreter,) if interpreter and os.sep not in interpreter else ()
 
+    def own_paths(self) -> tuple[str, ...]:
+        return (self.folder,)
+
     def first_line(self) -> bytes | None:
         with suppress(OSError), open(self.path, "rb") as file:
             return file.readline(512)
@@ -50,7 +53,7 @@ class Executable(Program):
         return words[0] if words else None
 
 
-class FolderSource:
+class FolderScanner:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._known: dict[tuple[str, str, str], Found] = {}
@@ -107,7 +110,8 @@ def read_folder(path: str, source: str = REGISTERED, found_at: str | None = None
         offer=offer_of_manifest(manifest),
         timeout_seconds=manifest.get("timeoutSeconds"),
         system_environment=manifest.get("systemEnvironment", False),
-        has_data_folder=manifest.get("dataFolder", False),
+        has_data_folder=manifest.get("dataFolder", False) or "permissions" in manifest,
+        permissions=Permissions.from_table(manifest["permissions"]) if "permissions" in manifest else None,
     )
     return with_module(found, manifest["module"]) if "module" in manifest else found
 

@@ -14,7 +14,7 @@ from runic_mcp.names import BUILTIN_ID, ID_PATTERN, ID_RULE, SETTING_NAME_PATTER
 from runic_mcp.schemas import Schema
 from runic_mcp.schemas.cost import MAX_COMPILE_MS
 from runic_mcp.schemas.parsing import read_json
-from runic_mcp.store.formats import SECONDS_RULE, SWITCH_RULE, FileFormat
+from runic_mcp.store.formats import PERMISSIONS_RULE, SECONDS_RULE, SWITCH_RULE, FileFormat
 
 MANIFEST_LIMIT_BYTES = 2**20
 
@@ -104,6 +104,7 @@ _MANIFEST = FileFormat(
             "timeoutSeconds": SECONDS_RULE,
             "systemEnvironment": SWITCH_RULE,
             "dataFolder": SWITCH_RULE,
+            "permissions": PERMISSIONS_RULE | {"rule": "an object whose only keys are read, write and network"},
             "instructions": _ANY_TEXT,
             "tools": _TOOLS | {"minItems": 1},
             "settings": _SETTINGS,

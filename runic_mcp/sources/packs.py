@@ -10,10 +10,11 @@ from urllib.parse import unquote, urlsplit
 from importlib_metadata import Distribution
 
 from plugins_sdk._channel import ENTRY_POINT_GROUP
-from runic_mcp.errors import Problem
+from runic_mcp.errors import Problem, RunicError
 from runic_mcp.model import Found
 from runic_mcp.names import ID_RULE, is_valid_id, normalize_distribution
 from runic_mcp.sources import Scan, is_current
+from runic_mcp.sources.permissions import import_root, permissions_files, read_permissions
 from runic_mcp.sources.python_code import PythonCode, host_import_path, stamp_python_tree
 from runic_mcp.store.consent import Consent
 from runic_mcp.store.files import stamp, take_stamps, unchanged
@@ -107,7 +108,7 @@ def _read_distribution(metadata: Path, code: PythonCode, watched_as: Path) -> li
         entry_points = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
         fields = distribution.metadata
         name, version = fields["Name"], fields["Version"]
-        project = _editable_project(distribution)
+        project = editable_project(distribution)
     except Exception as error:  # Whatever is wrong with one distribution must not hide the others.
         cause = f"its metadata in {metadata} cannot be read ({error})"
         return [_invalid(_found(_distribution_of(metadata)), "damaged", cause)]
@@ -120,10 +121,12 @@ def _read_distribution(metadata: Path, code: PythonCode, watched_as: Path) -> li
             id=entry_point.name.lower().replace("_", "-"),
             name=name,
             version=version,
-            program=replace(code, target=entry_point.value.partition("[")[0].replace(" ", "")),
+            program=replace(code, target=entry_point.value.partition("[")[0].replace(" ", ""), project=project),
             files=record | sources,
             watched_paths=declaration | folders,
         )
+        root = import_root(map(Path, sorted(folders, key=len)), entry_point.value) if project else metadata.parent
+        pack = _with_permissions(pack, root, entry_point.value) if root else pack
         if project and not os.path.isdir(project):
             pack = _invalid(pack, "gone", f"its folder {project} is gone")
         if not is_valid_id(pack.id):
@@ -133,7 +136,17 @@ def _read_distribution(metadata: Path, code: PythonCode, watched_as: Path) -> li
     return packs
 
 
-def _editable_project(distribution: Distribution) -> str | None:
+def _with_permissions(pack: Found, root: Path, target: str) -> Found:
+    assert isinstance(pack.program, PythonCode)
+    if pack.program.project or not pack.program.environment:  # What `install` has copied is never edited.
+        pack = replace(pack, files=pack.files | take_stamps(permissions_files(root, target)))
+    try:
+        return replace(pack, permissions=read_permissions(root, target))
+    except RunicError as error:
+        return replace(pack, program=None, problems=(Problem("permissions", str(error)),))
+
+
+def editable_project(distribution: Distribution) -> str | None:
     origin = distribution.origin
     if origin and getattr(getattr(origin, "dir_info", None), "editable", False):
         return unquote(urlsplit(origin.url).path)

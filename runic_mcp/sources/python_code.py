@@ -31,6 +31,8 @@ class PythonCode(Program):
     """The working directory of a folder's module. A pack has none of its own."""
     environment: str | None = None
     """The folder that `install` made for it."""
+    project: str | None = None
+    """The folder from which an editable pack is imported."""
 
     def __str__(self) -> str:
         return self.target
@@ -49,6 +51,10 @@ class PythonCode(Program):
 
     def dependencies(self) -> Stamps:
         return take_stamps(self.import_path)
+
+    def own_paths(self) -> tuple[str, ...]:
+        paths = (os.path.dirname(_channel.__file__), self.folder, self.environment, self.project, *self.import_path)
+        return tuple(os.path.realpath(path) for path in paths if path)
 
 
 @cache

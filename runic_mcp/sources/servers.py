@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,6 +23,7 @@ from runic_mcp.store.home import Home
 
 SOURCE = "server"
 
+_SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".jar")
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)\}")
 
 
@@ -65,6 +67,15 @@ class MountedServer(Program):
 
     def fingerprint(self) -> Any:
         return self.as_table()
+
+    def own_paths(self) -> tuple[str, ...] | None:
+        """The program and the first script that the command names, each with the project that it lies in."""
+        if self.url:
+            return None
+        program = [word for word in self.command[:1] if os.sep in word]
+        script = [word for word in self.command[1:] if word.endswith(_SCRIPT_SUFFIXES)][:1]
+        files = (Path(os.path.realpath(os.path.join(self.cwd or "", word))) for word in program + script)
+        return tuple(str(_project_of(file)) for file in files if os.path.isfile(file))
 
     def placeholders(self) -> list[str]:
         texts = (*self.command, self.url or "", *self.headers.values())
@@ -113,6 +124,17 @@ def _faults(package_id: str, server: MountedServer) -> Iterable[str]:
         yield "its url must start with http:// or https://, and name a host"
     if server.cwd and not os.path.isabs(server.cwd):
         yield "its cwd must be an absolute path"
+
+
+def _project_of(file: Path) -> Path:
+    if "node_modules" in file.parts:
+        return Path(*file.parts[: file.parts.index("node_modules") + 1])
+    if file.suffix in _SCRIPT_SUFFIXES:
+        for folder in file.parents[:2]:
+            is_project = os.path.exists(folder / "package.json") or os.path.exists(folder / "pyproject.toml")
+            if is_project and not Path.home().resolve().is_relative_to(folder):
+                return folder
+    return file
 
 
 def _host_of(url: str) -> str:

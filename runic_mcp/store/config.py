@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from runic_mcp.errors import RunicError, joined, near_misses
-from runic_mcp.model import Json
+from runic_mcp.model import Json, Sandbox
 from runic_mcp.store.files import damaged, read_if_present, too_new, write_atomically
-from runic_mcp.store.formats import SECONDS_RULE, SWITCH_RULE, FileFormat
+from runic_mcp.store.formats import PERMISSIONS_RULE, SECONDS_RULE, SWITCH_RULE, FileFormat
 from runic_mcp.store.home import Home
 
 FORMAT_VERSION = 1
@@ -35,6 +35,8 @@ def _table_of(values: Json) -> Json:
 
 _TEXT = {"rule": "a string in quotes", "type": "string", "pattern": r"^[^\x00]*$"}
 _TEXTS = {"rule": "an array of strings", "type": "array", "items": _TEXT}
+_PATH = {"rule": "an absolute path", "type": "string", "pattern": r"^/[^\x00]*$"}
+_PATHS = {"rule": "an array of paths", "type": "array", "items": _PATH}
 CHOICE_RULES = {
     "enabled": SWITCH_RULE,
     "guard": SWITCH_RULE,
@@ -43,6 +45,10 @@ CHOICE_RULES = {
     "settings": _table_of(_TEXT),
     "pin": SWITCH_RULE,
     "pinned": _table_of(_TEXT),
+    "sandbox": {"rule": '"on", "off", "declared" or "unavailable"', "enum": ["on", "off", "declared", "unavailable"]},
+    "accepted": PERMISSIONS_RULE,
+    "granted": PERMISSIONS_RULE | {"properties": {"read": _PATHS, "write": _PATHS, "network": SWITCH_RULE}},
+    "links": _table_of(_PATH),
     **LIMIT_RULES,
 }
 _RESTRICTIONS = ("guard", "hidden_tools", "pin")
@@ -179,7 +185,10 @@ class Config:
         return None
 
     def _restricts(self) -> bool:
-        return any(entry.get(key) for entry in self.entries().values() for key in _RESTRICTIONS)
+        return any(
+            any(map(entry.get, _RESTRICTIONS)) or Sandbox(entry.get("sandbox", "")).is_confined
+            for entry in self.entries().values()
+        )
 
     def _is_saved(self, home: Home) -> bool:
         with suppress(OSError):

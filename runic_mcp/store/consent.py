@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from runic_mcp.errors import RunicError
-from runic_mcp.model import Choices, Found, Json
+from runic_mcp.model import Choices, Found, Json, Permissions, Sandbox
 from runic_mcp.names import BUILTIN_ID
 from runic_mcp.store.config import LIMIT_RULES, Config
 from runic_mcp.store.files import take_stamps, write_atomically
@@ -95,6 +95,12 @@ class Consent:
             settings=entry.get("settings", {}),
             limits={name: value for name, value in entry.items() if name in LIMIT_RULES},
             pinned=entry.get("pinned", {}) if entry.get("pin") else None,
+            sandbox=Sandbox(
+                entry.get("sandbox", ""),
+                Permissions.from_table(entry.get("accepted", {})),
+                Permissions.from_table(entry.get("granted", {})),
+                entry.get("links", {}),
+            ),
             reloads=self.config.get("reloads", key[0]) or 0,
         )
 
@@ -172,6 +178,11 @@ class ConsentEditor:
         with self._config() as config:
             _change(config, key, settings=dict(settings), **{name: limits.get(name) for name in LIMIT_RULES})
 
+    def confine(self, key: Key, sandbox: Sandbox) -> None:
+        """Call it before `enable`, so that the package never runs without it."""
+        with self._config() as config:
+            _put_sandbox(config, key, sandbox)
+
     def pin(self, key: Key, hashes: Mapping[str, str] | None) -> None:
         with self._config() as config:
             _change(config, key, pin=hashes is not None, pinned=dict(hashes or {}))
@@ -181,6 +192,7 @@ class ConsentEditor:
         with self._config() as config:
             config.put("servers", key[0], value=definition)
             _add_grants(config, key, choices.pass_env)
+            _put_sandbox(config, key, choices.sandbox)
             _change(config, key, enabled=True, settings=dict(choices.settings), **choices.limits)
 
     def pass_on(self, package_id: str, **switches: bool) -> None:
@@ -235,6 +247,11 @@ def _change(config: Config, key: Key, **choices: Any) -> None:
 
 def _add_grants(config: Config, key: Key, pass_env: Sequence[str]) -> None:
     _change(config, key, pass_env=list(dict.fromkeys([*(config.get("packages", *key, "pass_env") or ()), *pass_env])))
+
+
+def _put_sandbox(config: Config, key: Key, sandbox: Sandbox) -> None:
+    accepted, granted = sandbox.accepted.as_table(), sandbox.granted.as_table()
+    _change(config, key, sandbox=sandbox.mode, accepted=accepted, granted=granted, links=dict(sandbox.links))
 
 
 def _count_reload(config: Config, package_id: str) -> None:

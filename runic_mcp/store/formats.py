@@ -10,6 +10,23 @@ from runic_mcp.model import Json
 
 SWITCH_RULE = {"rule": "true or false", "type": "boolean"}
 SECONDS_RULE = {"rule": "a number of seconds above 0", "type": "number", "exclusiveMinimum": 0, "maximum": 1e9}
+_PATHS_RULE = {
+    "rule": "an array of up to 100 paths",
+    "type": "array",
+    "maxItems": 100,
+    "items": {
+        "rule": "a path that starts with /, ~/ or ${SETTING}, and has no .. in it",
+        "type": "string",
+        "pattern": r"^(/[^\x00]*|(~|\$\{[A-Za-z_][A-Za-z0-9_]*\})(/[^\x00]*)?)$",
+        "not": {"pattern": r"/\.\.(/|$)"},
+    },
+}
+PERMISSIONS_RULE = {
+    "rule": "a table whose only keys are read, write and network",
+    "type": "object",
+    "additionalProperties": False,
+    "properties": {"read": _PATHS_RULE, "write": _PATHS_RULE, "network": SWITCH_RULE},
+}
 
 
 class FileFormat:

@@ -32,9 +32,12 @@ class Home:
 
     def data_folder(self, package_id: str, origin: str) -> Path:
         """Like a setting, it is bound to the origin too, so that a newcomer with the same id inherits nothing."""
-        from hashlib import sha256
+        return self.root / "mcp-data" / f"{package_id}-{_short_hash(origin)}"
 
-        return self.root / "mcp-data" / f"{package_id}-{sha256(os.fsencode(origin)).hexdigest()[:12]}"
+    def scratch_folders(self, package_id: str, origin: str) -> tuple[Path, Path]:
+        """A confined package's temporary folder and its cache. The first is short, since sockets are made in it."""
+        name = _short_hash(f"{package_id} {origin}")
+        return self.cache / "tmp" / name, self.cache / "packages" / f"{package_id}-{name}"
 
     @contextmanager
     def lock(self, name: str = "state", wait_seconds: float = _LOCK_WAIT_SECONDS) -> Iterator[None]:
@@ -61,3 +64,9 @@ def default_root(variables: Mapping[str, str] = os.environ) -> Path:
         return Path.home() / "Library/Application Support/Runic"
     else:  # noqa: RET505 - mypy checks one platform at a time
         return Path(variables.get("XDG_DATA_HOME", "").strip() or Path.home() / ".local/share") / "Runic"
+
+
+def _short_hash(text: str) -> str:
+    from hashlib import sha256
+
+    return sha256(os.fsencode(text)).hexdigest()[:12]

@@ -1,0 +1,68 @@
+"""Confines a package's processes to its permissions, and explains a failure that this has caused."""
+
+import os
+import shlex
+import shutil
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from plugins_sdk import _channel
+from runic_mcp.errors import RunicError
+from runic_mcp.model import Package, Permissions
+from runic_mcp.process.sandbox import Rights, confined_environment, explain_denial
+from runic_mcp.process.spawn import Command
+from runic_mcp.sources.python_code import host_import_path
+from runic_mcp.store.files import make_folder
+from runic_mcp.store.home import Home
+
+_TEMPORARY_FILE_SECONDS = 10 * 24 * 3600
+_DENIED = {"--read": "reading", "--write": "writing", "--network": "the network", None: "access to"}
+
+
+def rights_of(home: Home, permissions: Permissions) -> Rights:
+    """The grants, and what no grant reaches."""
+    linked = [path for path in (home.config, home.registrations, home.packages_folder, home.packs) if path.is_symlink()]
+    sdk, host = Path(_channel.__file__).parent, Path(__file__).parents[1]
+    code = (sys.prefix, sys.base_prefix, sdk, host, *filter(os.path.exists, host_import_path()))
+    return Rights(*permissions, hidden=tuple(map(str, (home.root, *linked))), read_only=tuple(map(str, code)))
+
+
+class Confinement:
+    def __init__(self, home: Home, package: Package, permissions: Permissions) -> None:
+        self._id = package.id
+        self._folder: str | None = None
+        folders = home.data_folder(package.id, package.origin), *home.scratch_folders(package.id, package.origin)
+        own_write = tuple(map(os.path.realpath, folders))
+        _, self._temporary, self._cache = own_write
+        own_read = package.program.own_paths() or ()
+        self._rights = rights_of(home, permissions)._replace(own_read=own_read, own_write=own_write)
+        _delete_old_entries(self._temporary)
+
+    def applied_to(self, command: Command) -> Command:
+        for folder in self._rights.own_write:
+            if not os.path.isdir(folder):
+                with suppress(RunicError):  # In a read-only home, it runs without them.
+                    make_folder(Path(folder))
+        self._folder = command.folder or os.getcwd()
+        environment = confined_environment(command.environment, self._temporary, self._cache)
+        return command._replace(environment=environment, rights=self._rights)
+
+    def advice(self, failure: str, is_stored: bool, at_start: bool) -> str | None:
+        """`is_stored` is false for a package that is being added, so that `sandbox` cannot name it yet."""
+        how = f"run: runic mcp sandbox {self._id}" if is_stored else "add the option"
+        if not (denial := explain_denial(failure, self._rights, self._folder)):
+            return f"It is confined. If it needs other files to start, {how} --read PATH" if at_start else None
+        denied = f"The sandbox denied {self._id} {' '.join(filter(None, [_DENIED[denial.option], denial.path]))}"
+        if not denial.option:
+            return f"{denied}, which cannot be granted."
+        return f"{denied}. To allow that, {how} {shlex.join(filter(None, denial))}"
+
+
+def _delete_old_entries(folder: str) -> None:
+    """The system does that for its own temporary folder."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.stat(follow_symlinks=False).st_mtime < time.time() - _TEMPORARY_FILE_SECONDS:
+                shutil.rmtree(entry, ignore_errors=True) if entry.is_dir(follow_symlinks=False) else os.unlink(entry)
