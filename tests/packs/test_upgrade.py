@@ -171,7 +171,7 @@ def test_a_dry_run_shows_what_would_change_and_changes_nothing(box):
     with zipfile.ZipFile(
         wheel(box, "2", ["runic_test_a", "runic_test_c", "runic-mcp"], source=trap(box)), "a"
     ) as archive:
-        archive.writestr("runic_test_notes/runic-permissions.toml", 'read = ["~/Notes"]\n# \x1b[2J\n')
+        archive.writestr("runic_test_notes/runic-permissions.toml", 'read = ["~/Notes\\u001b[2J"]')
         archive.writestr("trap.pth", f"import os; {trap(box)}")
     before = snapshot(box.home.root)
     assert box.run("upgrade", "--dry-run").stdout.splitlines() == [
@@ -182,9 +182,7 @@ def test_a_dry_run_shows_what_would_change_and_changes_nothing(box):
         "    added runic-test-c 1",
         "    changed runic-test-a 1 -> 2",
         "    dropped runic-test-b 1",
-        "  permissions:",
-        '    read = ["~/Notes"]',
-        "    # \\x1b[2J",
+        "  permissions: it may read ~/Notes\\x1b[2J; it has no network",
     ]
     assert snapshot(box.home.root) == before
     assert not (box.root / "ran").exists()
@@ -205,9 +203,7 @@ def test_a_dry_run_reads_a_source_tree_without_building_it(box, place):
     sdist = shutil.make_archive(box.wheels / pack.name, "gztar", box.work, pack.name)
     specs = {"editable": ["-e", pack], "git": [f"git+{pack.as_uri()}"], "sdist": [sdist], "index": ["runic-test-notes"]}
     shown = box.run("install", "--dry-run", *specs.get(place, [pack])).stdout
-    assert all(
-        text in shown for text in ("version: 2\n", "added runic-test-a 1\n", "permissions:\n    network = true\n")
-    )
+    assert all(text in shown for text in ("version: 2\n", "added runic-test-a 1\n", "it may use the network\n"))
     assert (head in shown) == (place == "git")
     assert not (box.root / "ran").exists()
 
@@ -306,3 +302,9 @@ def test_an_interrupted_install_leaves_the_pack_as_it_was(box):
     eventually(lambda: not is_running(pid))
     assert facts(box)["mark"] == 1
     assert len(list(box.home.packs.glob(".environments/*"))) == 1
+
+
+def test_list_tells_where_a_pack_came_from(box):
+    pack = project(box.work / "notes", "1")
+    box.run("install", "-e", pack)
+    assert f"pip runic-test-notes 1 from {pack} (editable)\n" in box.run("list", "--long").stdout

@@ -3,7 +3,7 @@ import subprocess
 
 from runic_mcp.store.logs import LOG_LIMIT_BYTES, LogReader, append
 
-LINE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z a (call a_run \d+\.\dms ok|stderr said so)")
+LINE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z a (call a_run \d+\.\dms ok from \S+|stderr said so)")
 
 
 def test_logs_hold_calls_and_stderr_but_no_argument_result_or_secret(box):
