@@ -8,7 +8,7 @@ import click
 
 from runic_mcp.catalog import Catalog
 from runic_mcp.cli.enable import report_enabled
-from runic_mcp.cli.output import clean
+from runic_mcp.cli.output import clean, tell
 from runic_mcp.cli.sandbox import sandbox_options
 from runic_mcp.errors import RunicError
 from runic_mcp.manage.switches import add_folder
@@ -71,7 +71,7 @@ def add(
     if (command and (url or headers)) or (url and (variables or cwd)):
         raise click.UsageError("Give either a command, with --env and --cwd, or --url, with --header.")
     from runic_mcp.host import run_with_host
-    from runic_mcp.manage.servers import add_server, command_mount, url_mount
+    from runic_mcp.manage.servers import LoginNeeded, add_server, command_mount, url_mount
 
     mount = (
         url_mount(url, dict(map(_header, headers)))
@@ -82,8 +82,14 @@ def add(
     choices = Choices(limits={"load_timeout_seconds": load_timeout} if load_timeout else {})
     if grants is not None:
         choices = replace(choices, sandbox=Sandbox("on", granted=grants))
-    run_with_host(catalog, lambda host: add_server(host, name, mount, choices))
-    report_enabled(catalog, name)
+    if notice := mount.server.plain_http_notice():
+        tell(notice)
+    try:
+        run_with_host(catalog, lambda host: add_server(host, name, mount, choices))
+    except LoginNeeded as error:
+        tell(str(error))
+    else:
+        report_enabled(catalog, name)
 
 
 def _variable(text: str) -> tuple[str, str]:

@@ -27,6 +27,7 @@ _SECTIONS = {
         **dict.fromkeys(("enable", "disable", "reload"), "enable"),
         **dict.fromkeys(("set", "unset"), "set"),
         "sandbox": "sandbox",
+        **dict.fromkeys(("login", "logout"), "login"),
     },
     "Connect and diagnose": {"config": "config", "doctor": "doctor", "logs": "logs"},
     "Write tools": dict.fromkeys(("new", "validate", "manifest", "test"), "authoring"),

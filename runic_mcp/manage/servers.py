@@ -1,4 +1,4 @@
-"""Mounts and unmounts existing MCP servers. A server is stored only after it has answered."""
+"""Mounts and unmounts existing MCP servers. A server is stored only after it has answered, or asked for a login."""
 
 import os
 import re
@@ -13,11 +13,16 @@ from runic_mcp.errors import CallError, RunicError, joined
 from runic_mcp.manage.sandbox import consented
 from runic_mcp.model import Choices, Found
 from runic_mcp.names import ID_RULE, SETTING_NAME_PATTERN, is_valid_id
-from runic_mcp.sources.servers import SOURCE, MountedServer, as_literal, found_server
+from runic_mcp.sources.servers import SOURCE, MountedServer, as_literal, found_server, needs_login
+from runic_mcp.store.logins import delete_logins
 from runic_mcp.store.secrets import secrets_in
 
 if TYPE_CHECKING:
     from runic_mcp.host import Host
+
+
+class LoginNeeded(RunicError):
+    """The server has been stored, since `login` needs its id, but it has not answered yet."""
 
 
 class Mount(NamedTuple):
@@ -115,14 +120,20 @@ async def add_server(host: "Host", package_id: str, mount: Mount, choices: Choic
     try:
         description = await host.supervisor.try_out(package)
     except CallError as error:
-        raise RunicError(f"{package_id} was not added, because {error}") from None
+        if not needs_login(catalog.home, package):
+            raise RunicError(f"{package_id} was not added, because {error}") from None
+        description = None
     with catalog.editing() as consent:
         checked_server(catalog, package_id, mount)
-        catalog.descriptions.put(package, description)
+        if description is not None:
+            catalog.descriptions.put(package, description)
         consent.mount((package_id, found.origin), mount.server.as_table(), package.choices)
+    if description is None:
+        raise LoginNeeded(f"Added {package_id}, which needs a login. Run: runic mcp login {package_id}")
 
 
 def remove_server(catalog: Catalog, package_id: str) -> None:
     with catalog.editing() as consent:
         consent.unmount(package_id)
     catalog.descriptions.forget(package_id)
+    delete_logins(catalog.home, package_id)

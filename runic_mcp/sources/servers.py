@@ -3,6 +3,7 @@
 A definition holds no secret. Where one belongs, it has `${NAME}`, which is filled in from the package's settings.
 """
 
+import ipaddress
 import math
 import os
 import re
@@ -14,12 +15,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from runic_mcp.errors import Problem
-from runic_mcp.model import ANSWER_TIMEOUT_SECONDS, DEFAULT_LIMITS, Found, Json, Offer, Program, Setting
+from runic_mcp.model import ANSWER_TIMEOUT_SECONDS, DEFAULT_LIMITS, Found, Json, Offer, Package, Program, Setting
 from runic_mcp.names import ID_RULE, is_valid_id
 from runic_mcp.process.system import default_memory_limit_mb
 from runic_mcp.sources import Scan
 from runic_mcp.store.consent import Consent
 from runic_mcp.store.home import Home
+from runic_mcp.store.logins import Login
 
 SOURCE = "server"
 
@@ -77,6 +79,18 @@ class MountedServer(Program):
         files = (Path(os.path.realpath(os.path.join(self.cwd or "", word))) for word in program + script)
         return tuple(str(_project_of(file)) for file in files if os.path.isfile(file))
 
+    @property
+    def may_log_in(self) -> bool:
+        """A login would replace the credentials that the user gave."""
+        has_password = re.match(r"\w+://[^/?#]*@", self.url or "")
+        return bool(self.url) and not has_password and "authorization" not in map(str.lower, self.headers)
+
+    def plain_http_notice(self) -> str | None:
+        host = _host_of(self.url or "")
+        if host.startswith("http://") and self.placeholders() and not is_loopback(urlsplit(host).hostname or ""):
+            return f"Its secrets go to {host} unencrypted, so others on the network can read them. Use https."
+        return None
+
     def placeholders(self) -> list[str]:
         texts = (*self.command, self.url or "", *self.headers.values())
         return list(dict.fromkeys(name for text in texts for name in _PLACEHOLDER.findall(text) if name))
@@ -89,6 +103,29 @@ def filled_in(text: str, settings: Mapping[str, str]) -> str:
 def as_literal(text: str) -> str:
     """The text as a definition has to spell it, for nothing in it to be filled in."""
     return text.replace("${", "$${")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return f".{host}".endswith(".localhost")
+
+
+def needs_login(home: Home, package: Package) -> bool:
+    """Whether the server has asked for a login that it has not been given."""
+    server = package.found.program
+    may_log_in = isinstance(server, MountedServer) and server.may_log_in
+    return may_log_in and Login(home, package.id, package.origin).challenge is not None
+
+
+def server_notices(home: Home, package: Package, has_failed: bool) -> list[str]:
+    """What to tell the user about a remote server. If it has failed to start, that failure names the login."""
+    server = package.found.program
+    notices = [server.plain_http_notice()] if isinstance(server, MountedServer) else []
+    if not has_failed and needs_login(home, package):
+        notices.append(f"It needs a login. Run: runic mcp login {package.id}")
+    return list(filter(None, notices))
 
 
 class ServerScanner:

@@ -23,6 +23,7 @@ class Home:
         self.usage = root / "mcp-usage.json"
         self.packs = root / "mcp-packs"
         self.logs = root / "mcp-logs"
+        self.logins = root / "mcp-logins"
         self.cache = root / "mcp-cache"
 
     @classmethod

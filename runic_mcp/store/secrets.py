@@ -37,6 +37,17 @@ _RANDOM = re.compile(
     r"|(?=[\w-]{20})(?=[\w-]*?(?:[A-Za-z]+\d+){3}|[\w-]*?(?:[a-z]+[A-Z]+){5}|(?:gh[pousr]_|github_pat_|sk-|xox.-|glpat-))[\w-]+)"
 )
 
+_TOKENS_KEPT = 256
+_tokens: dict[str, None] = {}
+
+
+def mask_everywhere(token: str) -> None:
+    """For a secret that is no setting, and that changes while a package runs, such as the token of a login."""
+    if len(token) >= _SHORTEST_MASKED_ANYWHERE:
+        _tokens[token] = _tokens.pop(token, None)
+        if len(_tokens) > _TOKENS_KEPT:
+            del _tokens[next(iter(_tokens))]
+
 
 def is_secret(package: Package, name: str) -> bool:
     """A setting is secret unless the package declares it, and not as a secret.
@@ -68,6 +79,8 @@ class Secrets:
         self._pattern = re.compile("|".join(patterns[text] for text in sorted(patterns, key=len, reverse=True)))
 
     def mask(self, text: str) -> str:
+        for token in list(_tokens):
+            text = text.replace(token, MASK)
         return self._pattern.sub(MASK, text) if self.longest else text
 
 
