@@ -29,8 +29,7 @@ def _clients_named(context: click.Context, parameter: click.Parameter, names: tu
     return [CLIENTS[name] for name in dict.fromkeys(map(str.lower, names))]
 
 
-@click.command()
-@click.option(
+client_option = click.option(
     "--client",
     "clients",
     metavar="NAME",
@@ -39,6 +38,10 @@ def _clients_named(context: click.Context, parameter: click.Parameter, names: tu
     shell_complete=lambda context, parameter, typed: [name for name in CLIENTS if name.startswith(typed)],
     help=f"One of {_NAMES}. Repeat it for several.",
 )
+
+
+@click.command()
+@client_option
 @click.option("--write", is_flag=True, help="Add the entry to the client's file, or bring it up to date.")
 @click.option("--remove", is_flag=True, help="Take the entry out of the client's file.")
 def config(clients: list[Client], write: bool, remove: bool) -> None:

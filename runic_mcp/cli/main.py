@@ -22,6 +22,7 @@ _SECTIONS = {
         "install": "install",
         "upgrade": "install",
         "add": "add",
+        "import": "imports",
         "remove": "remove",
         "folder": "add",
         **dict.fromkeys(("enable", "disable", "reload"), "enable"),

@@ -1,6 +1,8 @@
 """Connects AI clients by editing their config files. Each module uses only those listed after it.
 
 connections  adds, removes and checks a client's entries
+variables    turns another server's entry into what its client would run
+servers      finds the other servers' entries, and what is switched off in them
 files        reads a config file, and saves it safely
 editors      changes one value in JSON or TOML text
 entries      what an entry holds, and where it is in a parsed config

@@ -18,6 +18,7 @@ from runic_mcp.clients.entries import (
     expanded,
     has_custom_command,
     home_for,
+    is_general,
     is_in_cache,
     new_entry_place,
     proposed_entry,
@@ -27,6 +28,7 @@ from runic_mcp.clients.entries import (
     uses_home,
     with_entry,
     without_entries,
+    without_server,
 )
 from runic_mcp.clients.files import (
     ConfigFile,
@@ -36,6 +38,7 @@ from runic_mcp.clients.files import (
     remove_stale_drafts,
     replace_if_unchanged,
 )
+from runic_mcp.clients.servers import ServerEntry, server_entries
 from runic_mcp.clients.table import SERVER_NAME, Client, KeyPath, lookup
 from runic_mcp.errors import Finding, RunicError
 from runic_mcp.store.files import read_if_present, write_atomically
@@ -103,6 +106,39 @@ def disconnect(client: Client, home: Home) -> Iterator[FileEdit]:
     for file in [file for file in files if file.places] or files[:1]:
         yield _edit(file, lambda current: (without_entries(client, current.document), []), fix_bom=False)
     _record_written_file(client, home, None)
+
+
+def replace_servers(file: ConfigFile, moved: list[ServerEntry], home: Home, interpreters: Interpreters) -> FileEdit:
+    """Take these entries out and put ours in, in one edit, unless the client would then not reach their tools."""
+    client, command = file.client, serve_command()
+    if notice := cache_warning(command[0]):
+        raise RunicError(notice)
+
+    def plan(current: ConfigFile) -> tuple[Document, list[str]]:
+        if obstacle := next(_obstacles(current, home, interpreters), None):
+            raise RunicError(obstacle)
+        document, served = current.document, set(current.entries())
+        for server in sorted(moved, key=lambda server: not is_general(client, server.place)):
+            if lookup(document, *server.place, server.name) != server.fields:
+                raise RunicError(f"Its entry {server.name} has changed meanwhile. Run this again.")
+            if not any(place == server.place or is_general(client, place) for place in served):
+                entry = proposed_entry(client, command, home, interpreters, Entry())
+                document = with_entry(client, document, server.place, entry)
+                served.add(server.place)
+            document = without_server(document, server.place, server.name)
+        return document, []
+
+    return _edit(file, plan, fix_bom=True)
+
+
+def _obstacles(file: ConfigFile, home: Home, interpreters: Interpreters) -> Iterator[str]:
+    yield from (finding.message for finding in _check_file(file, home, interpreters))
+    for place, entry in file.entries().items():
+        if any(word.startswith(("--only", "--setup")) for word in entry.serve_args):
+            yield f"The entry in {file.describe(place)} serves only some packages. Take the servers out yourself."
+    for server in server_entries(file):
+        if server.is_ours and server.name != SERVER_NAME and not server.is_elsewhere:
+            yield f'It starts runic under the name {server.name}. Rename that entry to "{SERVER_NAME}".'
 
 
 def _edit(file: ConfigFile, plan: _Plan, fix_bom: bool) -> FileEdit:

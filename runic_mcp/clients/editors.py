@@ -40,7 +40,6 @@ class Patch:
 
 
 def diff(old: Document, new: Document, parents: tuple[Key, ...] = ()) -> Iterator[Patch]:
-    yield from (Patch("drop", parents, key) for key in old if key not in new)
     for key, value in new.items():
         before = old.get(key)
         if key in old and (before is value or before == value):
@@ -51,6 +50,8 @@ def diff(old: Document, new: Document, parents: tuple[Key, ...] = ()) -> Iterato
             yield from _diff_list_start(before, value, (*parents, key))
         else:
             yield Patch("put", parents, key, value)
+    # Last, because in TOML a table of tables ends with its last member.
+    yield from (Patch("drop", parents, key) for key in old if key not in new)
 
 
 def _diff_list_start(old: list[Any], new: list[Any], parents: tuple[Key, ...]) -> Iterator[Patch]:

@@ -87,15 +87,15 @@ def _is_runic(program: str) -> bool:
 
 def entry_places(client: Client, document: Document) -> list[KeyPath]:
     """The keys of each table of servers that has one called runic."""
-    places = _general_places(client, document)
+    places = general_places(client, document)
     for pattern in client.scoped_servers:
-        places += _matching_places(document, pattern)
-    return [place for place in places if SERVER_NAME in _table_at(document, place)]
+        places += matching_places(document, pattern)
+    return [place for place in places if SERVER_NAME in table_at(document, place)]
 
 
 def new_entry_place(client: Client, document: Document) -> KeyPath:
     """A new entry follows the layout that the file has."""
-    return _general_places(client, document)[-1]
+    return general_places(client, document)[-1]
 
 
 def is_general(client: Client, place: KeyPath) -> bool:
@@ -106,7 +106,7 @@ def is_general(client: Client, place: KeyPath) -> bool:
 def read_entries(client: Client, document: Document) -> dict[KeyPath, Entry]:
     entries = {}
     for place in entry_places(client, document):
-        fields = _member(_table_at(document, place), SERVER_NAME, dict)
+        fields = _member(table_at(document, place), SERVER_NAME, dict)
         # A table with nothing but a switch amends an entry that is somewhere else.
         if fields is not None and not (fields and fields.keys() <= client.off_switches.keys()):
             entries[place] = _read_entry(client, fields)
@@ -126,12 +126,15 @@ def with_entry(client: Client, document: Document, place: KeyPath, entry: Entry)
 
 def without_entries(client: Client, document: Document) -> Document:
     for place in entry_places(client, document):
-        others = {name: server for name, server in _table_at(document, place).items() if name != SERVER_NAME}
-        document = _with_value(document, place, others)
+        document = without_server(document, place, SERVER_NAME)
     return document
 
 
-def _general_places(client: Client, document: Document) -> list[KeyPath]:
+def without_server(document: Document, place: KeyPath, name: str) -> Document:
+    return _with_value(document, place, {key: value for key, value in table_at(document, place).items() if key != name})
+
+
+def general_places(client: Client, document: Document) -> list[KeyPath]:
     servers = _member(document, client.servers_key, dict) or {}
     places: list[KeyPath] = [(client.servers_key,)]
     if key := client.nested_servers_key:
@@ -142,14 +145,14 @@ def _general_places(client: Client, document: Document) -> list[KeyPath]:
     return places
 
 
-def _matching_places(document: Document, pattern: KeyPath) -> list[KeyPath]:
+def matching_places(document: Document, pattern: KeyPath) -> list[KeyPath]:
     places: list[KeyPath] = [()]
     for part in pattern:
-        places = [(*place, key) for place in places for key in _table_at(document, place) if part in ("*", key)]
+        places = [(*place, key) for place in places for key in table_at(document, place) if part in ("*", key)]
     return places
 
 
-def _table_at(document: Document, place: KeyPath) -> Document:
+def table_at(document: Document, place: KeyPath) -> Document:
     table = lookup(document, *place)
     return table if isinstance(table, dict) else {}
 

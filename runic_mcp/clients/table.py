@@ -97,7 +97,7 @@ def _by_platform(on_macos: str = "Library/Application Support") -> Path:
     return Path.home() / on_macos if sys.platform == "darwin" else _xdg_config()
 
 
-def _read_json(path: Path) -> Any:
+def read_json(path: Path) -> Any:
     """The content of a file that we never edit, or None if it is missing or damaged."""
     try:
         return json.loads(path.read_bytes())
@@ -118,8 +118,12 @@ def _is_claude_desktop(name: str, argv: list[str]) -> bool:
     return not {"Claude", "claude-desktop"}.isdisjoint([name, os.path.basename(argv[0])])
 
 
+def claude_code_folder() -> Path:
+    return _chosen("CLAUDE_CONFIG_DIR", ".claude")
+
+
 def _claude_code_files() -> list[Path]:
-    old = _chosen("CLAUDE_CONFIG_DIR", ".claude") / ".config.json"
+    old = claude_code_folder() / ".config.json"
     return [old if os.path.exists(old) else _chosen("CLAUDE_CONFIG_DIR") / ".claude.json"]
 
 
@@ -128,8 +132,8 @@ def _claude_code_blocks(path: Path, document: Document) -> Iterator[str]:
     for project in projects if isinstance(projects, dict) else ():
         if _lists_runic(lookup(projects, project, "disabledMcpServers")) and os.path.isdir(project):
             yield f"runic is switched off in the project {project}. To switch it on, use /mcp there."
-    settings_path = _chosen("CLAUDE_CONFIG_DIR", ".claude") / "settings.json"
-    settings, rule = _read_json(settings_path), {"serverName": SERVER_NAME}
+    settings_path = claude_code_folder() / "settings.json"
+    settings, rule = read_json(settings_path), {"serverName": SERVER_NAME}
     denied, allowed = lookup(settings, "deniedMcpServers"), lookup(settings, "allowedMcpServers")
     if isinstance(denied, list) and rule in denied:
         yield f"runic is switched off by deniedMcpServers in {settings_path}. Take it off that list."
@@ -139,7 +143,7 @@ def _claude_code_blocks(path: Path, document: Document) -> Iterator[str]:
 
 def _vscode_files() -> list[Path]:
     folder = _by_platform() / "Code/User"
-    profiles = lookup(_read_json(folder / "globalStorage/storage.json"), "userDataProfiles")
+    profiles = lookup(read_json(folder / "globalStorage/storage.json"), "userDataProfiles")
     folders = [folder]
     for profile in profiles if isinstance(profiles, list) else ():
         location = lookup(profile, "location", "path") or lookup(profile, "location")
@@ -155,7 +159,7 @@ def _gemini_blocks(path: Path, document: Document) -> Iterator[str]:
     if allowed is not None and not _lists_runic(allowed):
         yield f"runic is switched off by mcp.allowed in {path}. Add it to that list."
     switches = path.with_name("mcp-server-enablement.json")
-    if lookup(_read_json(switches), SERVER_NAME, "enabled") is False:
+    if lookup(read_json(switches), SERVER_NAME, "enabled") is False:
         yield f"runic is switched off in {switches}. To use it, set its enabled to true."
 
 

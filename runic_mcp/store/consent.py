@@ -187,13 +187,13 @@ class ConsentEditor:
         with self._config() as config:
             _change(config, key, pin=hashes is not None, pinned=dict(hashes or {}))
 
-    def mount(self, key: Key, definition: Json, choices: Choices) -> None:
-        """Store a server, enabled, with its settings, limits and grants."""
+    def mount(self, key: Key, definition: Json, choices: Choices, enabled: bool = True) -> None:
+        """Store a server with its settings, limits and grants."""
         with self._config() as config:
             config.put("servers", key[0], value=definition)
             _add_grants(config, key, choices.pass_env)
             _put_sandbox(config, key, choices.sandbox)
-            _change(config, key, enabled=True, settings=dict(choices.settings), **choices.limits)
+            _change(config, key, enabled=enabled, settings=dict(choices.settings), **choices.limits)
 
     def pass_on(self, package_id: str, **switches: bool) -> None:
         """Let a mounted server ask the client for `roots` or `sampling`, or no longer."""
