@@ -16,6 +16,7 @@ import pytest
 import tomli_w
 
 from runic_mcp.clients.servers import _after_prefix
+from tests.support.remote import Authority, sites_of_a_test
 
 SERVER = """
 import json, os, sys, time
@@ -431,3 +432,25 @@ def test_wrong_arguments_are_explained(box):
     assert "Did you mean cursor" in box.fails("import", "--client", "curser", status=2)
     write(box.home.root / "mcp-imports.json", "[")
     assert "Delete it" in box.fails("import")
+
+
+@pytest.fixture
+def guarded(box):
+    """A remote server that needs a login, and a browser that gives it."""
+    opener = "import sys, urllib.request as web\nweb.build_opener(web.ProxyHandler({})).open(sys.argv[1])\n"
+    browser = write(box.root / "browser", f"#!{sys.executable}\n{opener}")
+    browser.chmod(0o755)
+    box.env["BROWSER"] = str(browser)
+    for sites in sites_of_a_test():
+        yield sites(authority=Authority(sites))
+
+
+def test_a_server_that_needs_a_login_is_moved_and_served_only_after_it(box, guarded):
+    path = client(box, "codex", {"far": {"url": guarded.url, "enabled_tools": ["echo"]}})
+    before = path.read_text()
+    assert "runic mcp login far" in box.run("import", "--move").stderr
+    assert path.read_text() == before
+    box.run("login", "far")
+    assert served(box) == set()
+    box.run("import", "--move")
+    assert (served(box), list(tomllib.loads(path.read_text())["mcp_servers"])) == ({"far_echo"}, ["runic"])
