@@ -1,4 +1,4 @@
-"""`make demo`: sets up the examples in a scratch home, and calls them through the official MCP client."""
+"""`make demo`: sets up the examples and a server in a scratch home, and calls them with the official MCP client."""
 
 import asyncio
 import json
@@ -23,6 +23,7 @@ PASSED_ON = ("PATH", "LANG", "TZ", "SSL_CERT_", "UV_", "HTTP_PROXY", "HTTPS_PROX
 def set_up(environment: dict[str, str]) -> None:
     steps = [["add", "example_plugins/git"], ["install", "example_plugins/sqlite"]]
     steps += [["add", "example_plugins/time"]] if shutil.which("node") else []
+    steps += [["add", "repo", "--", "mcp-server-git"]]
     steps += [["install", "example_plugins/policy"], ["enable", "policy", "--guard"]]
     for words in steps:
         print("$ runic mcp", *words, flush=True)
@@ -43,7 +44,8 @@ async def show(client: Client, tool: str, **arguments: Any) -> None:
     print(f"\n> {tool} {json.dumps(arguments)}")
     if result.is_error:
         sys.exit(str(result.content))
-    print(json.dumps(result.structured_content))
+    texts = (block.text for block in result.content if block.type == "text")
+    print(json.dumps(result.structured_content) if result.structured_content else "\n".join(texts))
 
 
 async def talk(environment: dict[str, str], database: str) -> None:
@@ -54,6 +56,8 @@ async def talk(environment: dict[str, str], database: str) -> None:
         await show(client, "sqlite_query", database=database, sql="SELECT * FROM pages ORDER BY bytes DESC LIMIT 3")
         if "time_now" in tools:
             await show(client, "time_now")
+        print("\nThe mounted server, mcp-server-git, starts at its first call:", end="")
+        await show(client, "repo_git_status", repo_path=str(REPOSITORY))
         print("\nThe policy guard masks secrets in any package's result:", end="")
         await show(client, "sqlite_query", database=database, sql="SELECT 'password=correct-horse' AS line")
 

@@ -143,7 +143,7 @@ class Call:
     settings: Any = None
     """The guard's own settings."""
     destructive: bool = False
-    """Whether the tool says that it may destroy something."""
+    """True unless the tool says that it is read-only, or that it is not destructive."""
     read_only: bool = False
 
 

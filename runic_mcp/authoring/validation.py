@@ -11,7 +11,6 @@ from runic_mcp.authoring.code import describe_as_set_up, lagging_entries, module
 from runic_mcp.authoring.portability import mistyped_keys, portability_findings
 from runic_mcp.backends import backend_of
 from runic_mcp.catalog.registry import candidate
-from runic_mcp.catalog.resources import parse_template
 from runic_mcp.errors import CallError, Finding, RunicError
 from runic_mcp.host import Host
 from runic_mcp.manage.building import build_environment
@@ -64,11 +63,6 @@ async def _check_code(host: Host, package: Found, subject: str) -> tuple[dict[st
     findings = [Finding("error" if p.code == "invalid" else "warning", subject, p.message) for p in offer.left_out]
     findings += [
         Finding("warning", subject, f"tool {t['name']}: {t['warning']}") for t in description["tools"] if "warning" in t
-    ]
-    findings += [
-        Finding("error", subject, f"resource {resource.name}: {resource.uri} is not a URI template that can be matched")
-        for resource in offer.resources
-        if resource.is_template and not parse_template(resource.uri)
     ]
     findings += [
         Finding("warning", subject, f"tool {tool['name']} has no docstring, which is what tells a model when to use it")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, NoReturn, TypeVar
 
 from runic_mcp.catalog.definitions import held_to
 from runic_mcp.catalog.descriptions import Descriptions
@@ -65,7 +65,7 @@ class Registry:
 
     @cached_property
     def resources(self) -> Resources:
-        every = ((package, resource) for package in self.by_id.values() for resource in package.offer.resources)
+        every = ((p, resource) for p in self.by_id.values() for resource in (p.offer.unpinned or p.offer).resources)
         open_ended = self._served(lambda offer: [UNLISTED] if offer.reads_unlisted else [])
         return Resources(self._served(lambda offer: offer.resources), every, (package for package, _ in open_ended))
 
@@ -98,6 +98,16 @@ class Registry:
             served_name(p.id, item.name) for p, item in (self.served() if kind == "tool" else self.served_prompts())
         )
         raise UnknownName(self.unknown(kind, name, known))
+
+    def refuse_read(self, uri: str) -> NoReturn:
+        """Say why no served resource has this URI."""
+        for package, resource, _ in self.resources.claims_of_all(uri):
+            if is_selected(served_name(package.id, resource.name), self._only):
+                check_usable(package, resource.name)
+                for problem in package.offer.left_out:
+                    if problem.path == ("resource", resource.name):
+                        raise CallError(f"The resource {shorten(uri)} is left out: {problem.message}", "refused")
+        raise UnknownName(f"There is no resource {shorten(uri)}. See: runic mcp list")
 
     def _served(self, items_of: Callable[[Offer], Iterable[T]]) -> Iterator[tuple[Package, T]]:
         for package in self.by_id.values():

@@ -93,7 +93,7 @@ def _finite(limit: float) -> float | None:
 
 def _print_package(facts: dict[str, Any]) -> None:
     rows: list[list[Cell]] = [
-        ["Package", f"{facts['id']} ({facts['name']} {facts['version']})" if facts["name"] else facts["id"]],
+        ["Package", f"{facts['id']} ({facts['name']} {facts['version']})" if facts["version"] else facts["id"]],
         ["State", styled_state(facts["state"])],
         ["Problem", facts["problem"] or facts["settingsProblem"] or ""],
         ["Origin", facts["origin"]],

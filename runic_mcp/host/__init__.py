@@ -63,8 +63,8 @@ class Host:
         """Cleared by a server whose client has stopped reading, so that results do not pile up."""
         self.may_start_calls.set()
         self._queues: WeakValueDictionary[str, CallQueue] = WeakValueDictionary()
-        self._links: dict[str, str] = {}
-        """The package that last gave a link to each of some URIs."""
+        self._links: dict[str, set[str]] = {}
+        """The packages that have given a link to each of some URIs."""
         self.notices = Notices(self.supervisor, self.owner_of)
         logging.getLogger().addHandler(self.log)
         catalog.on_rebuilt = self.log.record_changes
@@ -112,7 +112,7 @@ class Host:
                 )
 
     def owner_of(self, uri: str) -> Claim | None:
-        return self.catalog.registry.resources.owner(uri, self._links.get(uri))
+        return self.catalog.registry.resources.owner(uri, self._links.get(uri, ()))
 
     async def _wait_in(self, queue: CallQueue, package_id: str, size: int) -> None:
         package = self.catalog.current(package_id)
@@ -152,7 +152,8 @@ class Host:
         except CallError as error:
             raise await guards.after_error(error) from None
         if package.offer.reads_unlisted:
-            self._links |= {block["uri"]: package.id for block in result.content if block["type"] == "resource_link"}
+            for uri in (block["uri"] for block in result.content if block["type"] == "resource_link"):
+                self._links[uri] = {package.id, *self._links.pop(uri, ())}
             for uri in list(islice(self._links, max(0, len(self._links) - _LINKS_KEPT))):
                 del self._links[uri]
         if guards.have_seen_it:
@@ -171,7 +172,7 @@ class Host:
             await self.supervisor.describe_missing()
             claim = self.owner_of(request.uri)
         if not claim:
-            raise UnknownName(f"There is no resource {shorten(request.uri)}. See: runic mcp list")
+            self.catalog.registry.refuse_read(request.uri)
         arguments = claim.variables if request.method == READ_RESOURCE else request.arguments
         return request._replace(name=served_name(claim.package.id, claim.resource.name), arguments=arguments)
 

@@ -14,7 +14,7 @@ from typing import Any
 from plugins_sdk._channel import AFTER_CALL, AFTER_READ, BEFORE_CALL, BEFORE_READ
 from runic_mcp.backends import NotStarted
 from runic_mcp.catalog.registry import settings_problem
-from runic_mcp.errors import CallError
+from runic_mcp.errors import CallError, ServerError
 from runic_mcp.host.supervisor import SessionFinder, Supervisor
 from runic_mcp.model import (
     CALL_TOOL,
@@ -85,6 +85,8 @@ class Guards:
         for _, show in self._wanting_the_result(failed=True):
             text = await _guarded_value(str(error).encode(errors="replace").decode(), show)
             error = error.reworded(_as_text(text))
+            if isinstance(error, ServerError) and error.data is not None:
+                error.data = await _guarded_value(error.data, show)
         return error
 
     def _wanting_the_result(self, failed: bool) -> list[tuple[Key, _Show]]:
@@ -164,7 +166,7 @@ def _facts_of(request: Request, tool: Tool | None) -> Json:
     if tool:
         hints = tool.annotations or {}
         read_only = hints.get("readOnlyHint") is True
-        destructive = hints.get("destructiveHint") is True and not read_only
+        destructive = hints.get("destructiveHint") is not False and not read_only  # MCP's default is true.
         return {
             "tool": request.name,
             "arguments": request.arguments,

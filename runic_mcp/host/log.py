@@ -9,9 +9,8 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.catalog.definitions import describe_change
+from runic_mcp.catalog.definitions import History
 from runic_mcp.catalog.registry import Registry
-from runic_mcp.model import Offer, Ready
 from runic_mcp.names import BUILTIN_ID
 from runic_mcp.store import logs
 from runic_mcp.store.secrets import Secrets
@@ -32,7 +31,7 @@ class Log(logging.Handler):
         self._home = catalog.home
         self._unwritten: defaultdict[str, list[str]] = defaultdict(list)
         self._unwritten_characters = 0
-        self._offers: dict[str, Offer] = {}
+        self._history = History(catalog.home)
         self._flush_timer: asyncio.TimerHandle | None = None
         self.recent_stderr: deque[str] = deque(maxlen=_RECENT_LINES)
 
@@ -41,14 +40,9 @@ class Log(logging.Handler):
         self._add(package_id, f"{line}: {reason}\n" if reason else f"{line}\n")
 
     def record_changes(self, registry: Registry) -> None:
-        """Note each package whose definitions differ from those that this process saw last."""
-        for package in registry.by_id.values():
-            if isinstance(package.state, Ready):
-                before, offer = self._offers.get(package.id), package.offer.unpinned or package.offer
-                self._offers[package.id] = offer
-                if before and before is not offer and (change := describe_change(before, offer)):
-                    held = " (held back, since it is pinned)" * (package.choices.pinned is not None)
-                    self._add(package.id, f"{_now()} {package.id} change {' '.join(change.split())}{held}\n")
+        for package, change in self._history.changes(registry.by_id.values()):
+            held = " (held back, since it is pinned)" * (package.choices.pinned is not None)
+            self._add(package.id, f"{_now()} {package.id} change {' '.join(change.split())}{held}\n")
 
     def emit(self, record: logging.LogRecord) -> None:
         """Written at once, since it may come from another thread, or just before the end."""

@@ -15,6 +15,7 @@ from functools import partial
 from runic_mcp.backends import NotStarted, backend_of
 from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.registry import with_offer
+from runic_mcp.catalog.resources import without_unmatchable
 from runic_mcp.errors import CallError
 from runic_mcp.host.instance import Instance, Resources
 from runic_mcp.host.log import Log
@@ -188,7 +189,7 @@ class Supervisor:
             return description
 
     async def _description_of(self, instance: Instance) -> Json:
-        description = usable_part(await instance.session.describe())
+        description = without_unmatchable(usable_part(await instance.session.describe()))
         # Only now is it known which settings are secret, and what was said of them may quote them.
         if not instance.will_serve:
             instance.package = with_offer(instance.package, offer_of_description(description | {"tools": []}))

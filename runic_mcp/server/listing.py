@@ -88,10 +88,12 @@ def _cut(text: str, size: int) -> str:
 
 def listed_tool(name: str, tool: Tool) -> dict[str, Any]:
     if tool.verbatim:  # We do not offer tasks, and run a tool that needs one as an ordinary call.
-        schema = tool.verbatim["inputSchema"]
-        if any(isinstance(field, bool) for field in schema.get("properties", {}).values()):
-            schema = _with_object_properties(schema)
-        return _without(tool.verbatim, "execution") | {"name": name, "inputSchema": schema}
+        entry = _without(tool.verbatim, "execution") | {"name": name}
+        for key in ("inputSchema", "outputSchema"):
+            is_object = entry.get(key, {}).get("type") == "object"
+            if is_object and any(isinstance(field, bool) for field in entry[key].get("properties", {}).values()):
+                entry[key] = _with_object_properties(entry[key])
+        return entry
     entry = {
         "name": name,
         "title": tool.title,

@@ -256,3 +256,25 @@ def test_a_prompts_result_can_have_a_description_which_guards_see(box):
         "description": "Seen",
         "messages": [{"role": "user", "content": text("TEA")}, {"role": "assistant", "content": text("YES.")}],
     }
+
+
+def test_reading_a_disabled_resource_says_how_to_enable_it(own_rich):
+    client = own_rich.serve()
+    for name, uri in [("p_log", "file:///logs/today"), ("p_first", "note://first")]:
+        own_rich.run("disable", name)
+        message = f"{name} is disabled. Enable it with: runic mcp enable {name}"
+        assert client.refusal("resources/read", uri=uri)["message"] == message
+    assert message in own_rich.fails("read", uri)
+    assert client.refusal("resources/read", uri="note://never")["code"] == -32002
+
+
+def test_a_template_that_cannot_match_is_left_out_with_the_reason(box):
+    templates = ["x://{a}{b}", "y://{+a}/{+b}", "z://{a}/{b}"]
+    resources = f"[resource(uri, name=uri[0])(lambda a, b: a + b) for uri in {templates}]"
+    box.pack("p", f"@hookimpl\ndef runic_resources(): return {resources}")
+    report = box.run("enable", "p").stderr
+    for uri in templates[:2]:
+        assert f"Left out: resource {uri[0]}: {uri} is not a URI template that can be matched" in report
+    client = box.serve()
+    assert [entry["name"] for entry in client.ask("resources/templates/list")["resourceTemplates"]] == ["z"]
+    assert client.read("z://1/2")[0]["text"] == "12"

@@ -191,3 +191,19 @@ def test_a_guard_can_ask_about_a_destructive_tool(box, modern):
     assert text_of(client.converse({"name": "f_run"}, YES)[0]) == "1"
     assert "Denied by guard g" in box.fails("call", "f_run")
     eventually(lambda: (box.home.packages_folder / "f/runs").read_text() == "x\n")
+
+
+def test_a_tool_is_destructive_unless_it_says_otherwise(box):
+    hints = {
+        "silent": ({}, True),
+        "writer": ({"readOnlyHint": False}, True),
+        "eraser": ({"destructiveHint": True}, True),
+        "adder": ({"destructiveHint": False}, False),
+        "reader": ({"readOnlyHint": True, "destructiveHint": True}, False),
+    }
+    box.pack("g", "@hookimpl\ndef runic_after_call(call, result): return call.destructive")
+    box.run("enable", "g", "--guard")
+    basics = {"description": "Run it.", "inputSchema": {"type": "object"}}
+    box.run("add", box.folder("f", tools=[basics | {"name": name, "annotations": hints[name][0]} for name in hints]))
+    client = box.serve()
+    assert [client.call(f"f_{name}") for name in hints] == [expected for _, expected in hints.values()]

@@ -19,8 +19,7 @@ def runic_settings() -> type[Settings]:
 
 @hookimpl
 def runic_before_call(call: Call, ctx: Context) -> None:
-    # MCP takes a tool with no hints to be destructive, and `call.destructive` would let it through.
-    _apply_rules(Request("call", call.tool, call.arguments, destructive=not call.read_only), ctx)
+    _apply_rules(Request("call", call.tool, call.arguments, destructive=call.destructive), ctx)
 
 
 @hookimpl

@@ -56,6 +56,8 @@ def wipe(path: str): Path(path).unlink()
 def erase(path: str, **rest): Path(path).unlink()
 @tool(read_only=True)
 def look() -> str: return "seen"
+@tool(destructive=False)
+def append() -> str: return "added"
 
 SUGGESTIONS = {"text": lambda typed: typed.split()}
 
@@ -68,7 +70,7 @@ def note(text: str):
 def brief(text: str): return [text, Message({"api_key": "abc"}, "assistant"), Image(b"token=1")]
 
 @hookimpl
-def runic_tools(): return [echo, account, card, text, picture, fail, wipe, erase, look]
+def runic_tools(): return [echo, account, card, text, picture, fail, wipe, erase, look, append]
 @hookimpl
 def runic_resources(): return [note]
 @hookimpl
@@ -394,6 +396,9 @@ class TestAsking:
             "b",
         ]
         assert host.questions == ['Allow target_text?\n  value: "b"']
+
+    def test_a_tool_that_only_adds_is_not_asked_about(self, host):
+        assert (host.call("target_append"), host.questions) == ("added", [])
 
     def test_what_is_denied_is_not_asked_about(self, host):
         with pytest.raises(ToolError, match="Never wipe"):

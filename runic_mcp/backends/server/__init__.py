@@ -8,6 +8,7 @@ import itertools
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from mcp import ClientSession, MCPError, types
@@ -56,22 +57,32 @@ def check(package: Package) -> list[Problem]:
 @asynccontextmanager
 async def open(runtime: Runtime) -> AsyncIterator["_Session"]:
     """Some servers exit at the probe for 2026-07-28, and some ignore it. So an older one is probed only once."""
-    package = runtime.package
-    is_older = runtime.home.cache / "older-servers" / f"{package.id}.{package.code_revision}.{package.choices.reloads}"
     failure = None
-    for probe in (False,) if is_older.exists() else (True, False):
+    for probe in (False,) if _is_known_as_older(runtime) else (True, False):
         # The SDK's task groups would wrap an error that passed through them, so it is raised outside.
         async with AsyncExitStack() as stack:
             session = _Session(runtime)
             if not (failure := await session.start(stack, probe)):
-                if not session.is_modern and not is_older.exists():
-                    with suppress(RunicError):
-                        write_atomically(is_older, b"")
                 yield session
                 return
         if not session.ended_on_probe:
             break
     raise CallError(failure or "it did not start")
+
+
+def _era_note(runtime: Runtime) -> tuple[Path, bytes]:
+    package = runtime.package
+    return (
+        runtime.home.cache / "older-servers" / package.id,
+        f"{package.code_revision}.{package.choices.reloads}".encode(),
+    )
+
+
+def _is_known_as_older(runtime: Runtime) -> bool:
+    path, note = _era_note(runtime)
+    with suppress(OSError):
+        return path.read_bytes() == note
+    return False
 
 
 class _Session:
@@ -84,7 +95,7 @@ class _Session:
         self._server = runtime.package.program
         self._questions = Questions(runtime)
         self._tokens = itertools.count(1)
-        self._callers: dict[int, Caller] = {}
+        self._callers: dict[int | str, Caller] = {}
         self._left_out: list[Any] = []
         self._followed: set[str] = set()
         self._listener: asyncio.Task[None] | None = None
@@ -104,8 +115,7 @@ class _Session:
             with self._runtime.deadline(limit):
                 await self._shake_hands(probe)
         except TimeoutError:
-            advice = f"If it needs longer, {limit_advice(package.id, 'load_timeout_seconds')}"
-            return await self._transport.explained(f"it did not answer within {limit:g} s. {advice}")
+            return await self._too_slow("answer")
         except Exception as error:
             return await self._transport.explain_failure(error)
         if self._client.server_info and self._client.server_info.name == BUILTIN_ID:
@@ -120,15 +130,17 @@ class _Session:
         self._left_out.clear()
         try:
             with self._runtime.deadline(limit):
-                return await describe_server(self._client, self._runtime.package.id, self._left_out)
+                description = await describe_server(self._client, self._runtime.package.id, self._left_out)
         except TimeoutError:
-            raise CallError(
-                await self._transport.explained(f"it did not list what it offers within {limit:g} s")
-            ) from None
-        except CallError:
-            raise
+            raise CallError(await self._too_slow("list what it offers")) from None
+        except CallError as error:
+            raise CallError(await self._transport.explained(str(error))) from None
         except Exception as error:
             raise CallError(await self._transport.explain_failure(error)) from None
+        if not self.is_modern and not _is_known_as_older(self._runtime):
+            with suppress(RunicError):
+                write_atomically(*_era_note(self._runtime))
+        return description
 
     async def send(self, request: Request, caller: Caller) -> Result:
         if self._transport.has_ended:
@@ -137,10 +149,8 @@ class _Session:
             if request.method not in (CALL_TOOL, READ_RESOURCE, GET_PROMPT, COMPLETE):
                 await self._pass_on(request)
                 return Result([])
-            if request.method == COMPLETE and not (
-                self._client.server_capabilities and self._client.server_capabilities.completions
-            ):
-                return Result.of_value({"values": []})
+            if request.method == COMPLETE:  # It cannot ask, so it does not count as a call in flight.
+                return Result.of_value(await self._complete(request))
             token = next(self._tokens)
             async with self._questions.in_flight(caller):
                 self._callers[token] = caller
@@ -157,6 +167,13 @@ class _Session:
                 ) from None
             cause = await self._transport.explain_failure(error)
             raise CallError(f"Package {self._runtime.package.id} failed: {cause}") from None
+
+    async def _too_slow(self, task: str) -> str:
+        package = self._runtime.package
+        cause = f"it did not {task} within {package.limits['load_timeout_seconds']:g} s"
+        is_stored = package.choices.enabled  # `set` knows no server that `add` is still trying out.
+        fix = limit_advice(package.id, "load_timeout_seconds") if is_stored else "add it with --load-timeout SECONDS"
+        return await self._transport.explained(f"{cause}. If it needs longer, {fix}")
 
     def _new_client(self) -> ClientSession:
         """It always declares the same capabilities, since a server's lists can depend on them."""
@@ -211,6 +228,11 @@ class _Session:
                 await asyncio.sleep(_RETRY_PAUSE_SECONDS)
         raise CallError(f"Package {self._runtime.package.id} failed: it asked for more input {_ROUNDS} times over.")
 
+    async def _complete(self, request: Request) -> Any:
+        if not (self._client.server_capabilities and self._client.server_capabilities.completions):
+            return {"values": []}
+        return (await self._request(COMPLETE, self._params_of(request)))["completion"]
+
     def _params_of(self, request: Request) -> Json:
         offer = self._runtime.package.offer
         if request.method == READ_RESOURCE:
@@ -264,11 +286,12 @@ class _Session:
 
     def _on_notification(self, message: Any) -> Any:
         """Called in the order of arrival, so that progress is never behind its result."""
-        params = message.params
+        params = message.params or {}
         if message.method == "notifications/progress":
-            caller = self._callers.get(params.get("progressToken"))
-            if caller and isinstance(params.get("progress"), int | float):
-                caller.progress(params["progress"], params.get("total"), params.get("message"))
+            with suppress(ValidationError):
+                report = types.ProgressNotificationParams.model_validate(params, by_name=False)
+                if caller := self._callers.get(report.progress_token):
+                    caller.progress(report.progress, report.total, report.message)
         elif message.method == "notifications/message":
             self._runtime.log(f"{params.get('level')}: {params.get('data')}")
             next(iter(self._callers.values()), self._runtime.client or Caller()).log(dict(params))
@@ -330,7 +353,5 @@ def _as_result(method: str, result: Json) -> Result:
         return Result(result.get("content", []), result.get("structuredContent"), meta, is_error=is_error)
     if method == READ_RESOURCE:
         return Result([{"type": "resource", "resource": contents} for contents in result["contents"]], None, meta)
-    if method == GET_PROMPT:
-        blocks = [message["content"] | {"role": message["role"]} for message in result["messages"]]
-        return Result(blocks, {"description": result["description"]} if result.get("description") else None, meta)
-    return Result.of_value(result["completion"])
+    blocks = [message["content"] | {"role": message["role"]} for message in result["messages"]]
+    return Result(blocks, {"description": result["description"]} if result.get("description") else None, meta)

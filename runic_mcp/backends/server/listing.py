@@ -3,9 +3,11 @@
 import hashlib
 import re
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from mcp import ClientSession, MCPError, types
+from mcp.types.methods import validate_server_result
 from pydantic import BaseModel, ValidationError
 
 from runic_mcp.errors import CallError, shorten
@@ -15,20 +17,33 @@ from runic_mcp.names import SAFE_NAME_LENGTH
 _PAGES = 500
 _ITEMS = 20_000
 _HASH_LENGTH = 6
-_LISTS: dict[str, tuple[str, str, type[BaseModel]]] = {
-    "tools/list": ("tools", "tool", types.Tool),
-    "prompts/list": ("prompts", "prompt", types.Prompt),
-    "resources/list": ("resources", "resource", types.Resource),
-    "resources/templates/list": ("resourceTemplates", "resource", types.ResourceTemplate),
+_LISTS = {
+    "tools/list": ("tools", "tool"),
+    "prompts/list": ("prompts", "prompt"),
+    "resources/list": ("resources", "resource"),
+    "resources/templates/list": ("resourceTemplates", "resource"),
 }
+_MODERN_PAGE = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 
 async def describe_server(client: ClientSession, package_id: str, left_out: list[Any]) -> Json:
     able = client.server_capabilities or types.ServerCapabilities()
-    tools = await _all_pages(client.list_tools, "tools")  # Some servers have tools, and do not say so.
-    prompts = await _all_pages(client.list_prompts, "prompts") if able.prompts else []
-    resources = await _all_pages(client.list_resources, "resources") if able.resources else []
-    resources += await _all_pages(client.list_resource_templates, "resourceTemplates") if able.resources else []
+
+    async def dispensable(list_page: Callable[..., Awaitable[BaseModel]], key: str) -> list[Json]:
+        """A list whose failure leaves the rest of the server usable."""
+        try:
+            return await _all_pages(list_page, key)
+        except (MCPError, CallError, ValidationError) as error:
+            if isinstance(error, MCPError) and error.code == types.CONNECTION_CLOSED:
+                raise
+            left_out.append(["invalid", f"all of its {key}, since listing them failed: {shorten(str(error))}", []])
+            return []
+
+    # Some servers have tools, and do not say so.
+    tools = await (_all_pages if able.tools else dispensable)(client.list_tools, "tools")
+    prompts = await dispensable(client.list_prompts, "prompts") if able.prompts else []
+    resources = await dispensable(client.list_resources, "resources") if able.resources else []
+    resources += await dispensable(client.list_resource_templates, "resourceTemplates") if able.resources else []
 
     def entries(items: list[Json], fields: Callable[[Json], Json]) -> list[Json]:
         names = own_names(package_id, (item["name"] for item in items))
@@ -50,22 +65,23 @@ async def describe_server(client: ClientSession, package_id: str, left_out: list
 
 
 def repair_listing(method: str, result: Json, is_modern: bool, left_out: list[Any]) -> Json:
-    """The SDK refuses a whole page over one item."""
+    """The SDK refuses a whole page over one item: the server's, and ours to a client of either era."""
     if method not in _LISTS or not isinstance(result.get(_LISTS[method][0]), list):
         return result
-    key, kind, model = _LISTS[method]
+    key, kind = _LISTS[method]
     kept = []
     for item in result[key]:
         if kind == "tool" and isinstance(item, dict):
             item = _repaired_tool(item, is_modern)
         try:
-            model.model_validate(item, by_name=False, strict=False)
+            validate_server_result(method, "2026-07-28", {key: [item]} | _MODERN_PAGE)
             if kind == "tool":
-                _check_input_schema(item["inputSchema"])
+                _check_object_schema("inputSchema", item["inputSchema"])
+            validate_server_result(method, "2025-11-25", {key: [item | {"outputSchema": None}]})
             kept.append(item)
         except ValueError as error:
             first = error.errors()[0] if isinstance(error, ValidationError) else None
-            cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else str(error)
+            cause = f"{'.'.join(map(str, first['loc'][2:]))}: {first['msg']}" if first else str(error)
             name = shorten(str(item.get("name") if isinstance(item, dict) else item))
             left_out.append(["invalid", f"{kind} {name} is not valid MCP ({cause})", [kind, name]])
     return result | {key: kept}
@@ -112,7 +128,8 @@ async def _all_pages(list_page: Callable[..., Awaitable[BaseModel]], key: str) -
         if cursor in cursors:
             break
         cursors.append(cursor)
-    raise CallError(f"its list of {key} never ends: it repeats a page, or has over {_PAGES} pages or {_ITEMS:,} items")
+    cause = f"it repeats a page, or has over {_PAGES} pages or {_ITEMS:,} items"
+    raise CallError(f"its list of {key} never ends: {cause}. Upgrade the server, or tell its authors")
 
 
 def _distinct(items: list[Json]) -> list[Json]:
@@ -122,19 +139,26 @@ def _distinct(items: list[Json]) -> list[Json]:
 def _repaired_tool(tool: Json, is_modern: bool) -> Json:
     tool = dict(tool)
     if isinstance(schema := tool.get("inputSchema") or {}, dict):
-        tool["inputSchema"] = {"type": "object"} | schema
-    output = tool.get("outputSchema")
-    if not isinstance(output, dict) or not (is_modern or output.get("type") == "object"):
-        tool.pop("outputSchema", None)
+        empty = [key for key in ("properties", "required") if schema.get(key) is None]  # As Go writes an empty one.
+        tool["inputSchema"] = {"type": "object"} | {key: value for key, value in schema.items() if key not in empty}
+    if isinstance(hints := tool.get("annotations"), dict):
+        tool["annotations"] = {name: value for name, value in hints.items() if value is not None}
+    if isinstance(output := tool.pop("outputSchema", None), dict):
+        with suppress(ValueError):  # The tool works without it.
+            if not is_modern or output.get("type") == "object":
+                _check_object_schema("outputSchema", output)
+            tool["outputSchema"] = output
     return tool
 
 
-def _check_input_schema(schema: Json) -> None:
+def _check_object_schema(key: str, schema: Json) -> None:
     """What strict clients would drop every tool over."""
     properties, required = schema.get("properties", {}), schema.get("required", [])
-    if schema["type"] != "object":
-        raise ValueError('inputSchema.type must be "object"')
+    if schema.get("type") != "object":
+        raise ValueError(f'{key}.type must be "object"')
+    if not isinstance(schema.get("$schema", ""), str):
+        raise ValueError(f"{key}.$schema must be a URI")
     if not isinstance(properties, dict) or not all(isinstance(field, dict | bool) for field in properties.values()):
-        raise ValueError("inputSchema.properties must be an object of schemas")
+        raise ValueError(f"{key}.properties must be an object of schemas")
     if not isinstance(required, list) or not all(isinstance(name, str) for name in required):
-        raise ValueError("inputSchema.required must be a list of names")
+        raise ValueError(f"{key}.required must be a list of names")

@@ -1,7 +1,9 @@
 """The streams of messages to a mounted server: a process of ours on stdio, or Streamable HTTP."""
 
 import asyncio
+import json
 import os
+import re
 import shlex
 import shutil
 from collections import deque
@@ -25,6 +27,7 @@ from runic_mcp.sources.servers import MountedServer, filled_in
 
 _EXIT_PATIENCE_SECONDS = 0.3
 _STOP_GRACE_SECONDS = 1.5
+_MESSAGE_START = re.compile(rb'{\s*"')  # A banner need not end its line.
 
 
 class TransportError(Exception):
@@ -48,7 +51,8 @@ class Transport:
     async def explain_failure(self, error: BaseException) -> str:
         if isinstance(error, ValidationError):
             first = error.errors()[0]
-            return f"its answer is not valid MCP ({'.'.join(map(str, first['loc']))}: {first['msg']})"
+            cause = f"its answer is not valid MCP ({'.'.join(map(str, first['loc']))}: {first['msg']})"
+            return await self.explained(f"{cause}. Upgrade the server, or tell its authors")
         return await self.explained(f"it answered with an error: {shorten(str(error) or repr(error), 1000)}")
 
 
@@ -128,7 +132,8 @@ class _Stdio(Transport):
             self._waiter.set_result(None)
 
     async def explained(self, cause: str) -> str:
-        said = "\n".join(f"  | {line[:300]}" for line in self._runtime.recent_stderr)
+        # One that fails at the probe is started again, and says it all twice.
+        said = "\n".join(f"  | {line[:300]}" for line in dict.fromkeys(self._runtime.recent_stderr))
         return f"{cause}. It wrote:\n{said}" if said else cause
 
     async def explain_failure(self, error: BaseException) -> str:
@@ -138,6 +143,8 @@ class _Stdio(Transport):
         if not self.child.exited.done():
             return await self.explained("it closed its stdout")
         cause = f"its process {cause_of_exit(self._runtime.package, self.child.exited.result())}"
+        if not self.is_in_service:
+            cause += ". Check its command and its settings"
         return await self.explained(cause)
 
     async def receive(self) -> SessionMessage:
@@ -172,15 +179,15 @@ class _Stdio(Transport):
         return
 
     def _parsed(self, line: Line) -> types.JSONRPCMessage | None:
-        start = line.data.find(b"{")
+        start = found.start() if (found := _MESSAGE_START.search(line.data)) else 0
         try:
             if line.too_long:
                 raise ValueError(str(too_large(self._runtime.package)))
-            document = from_json(line.data[start:] if start > 0 else line.data, allow_inf_nan=False)
+            document = _read_json(line.data[start:] if start > 0 else line.data)
             if "result" in document:
                 return types.JSONRPCResponse.model_validate(document, by_name=False)
             return types.jsonrpc_message_adapter.validate_python(document, by_name=False)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RecursionError) as error:
             is_answer = b'"jsonrpc"' in line.data and (b'"result"' in line.data or b'"error"' in line.data)
             if is_answer and (request_id := find_id(line.data)) is not None:
                 cause = str(error) if line.too_long else f"The server's answer is not valid: {shorten(str(error))}"
@@ -189,6 +196,14 @@ class _Stdio(Transport):
                 )
             self._runtime.log(shorten(line.data.decode(errors="replace"), 4000))
             return None
+
+
+def _read_json(data: bytearray) -> Any:
+    try:
+        return from_json(data, allow_inf_nan=False)
+    except ValueError:  # Other clients take broken text, such as the half of an emoji that JavaScript leaves at a cut.
+        text = json.dumps(json.loads(data.decode(errors="replace")), ensure_ascii=False)
+        return from_json(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"), allow_inf_nan=False)
 
 
 def _is_plain(message: types.JSONRPCMessage) -> bool:
