@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
@@ -48,18 +49,22 @@ class ScratchHost:
     ) -> str:
         """Enable a folder package, a pack's project folder, or the id of a pack installed beside the host.
 
-        It is confined to the permissions that it declares. Returns the package's id.
+        It is confined to the permissions that it declares, with a warning if this machine cannot do that.
+        Returns the package's id.
         """
-        before = self._enabled_ids()
+        before = self._enabled()
         if Path(package, MANIFEST_NAME).is_file():
             self._run("add", os.path.abspath(package))
         elif Path(package, "pyproject.toml").is_file():
             self._run("install", "--editable", os.path.abspath(package))
         else:
             self._run("enable", "--", os.fspath(package))
-        added = sorted(self._enabled_ids() - before)
+        enabled = self._enabled()
+        added = sorted(enabled.keys() - before)
         if not added:
             raise ValueError(f"{os.fspath(package)} has been added already.")
+        if enabled[added[0]]["sandbox"] == "unavailable":
+            warnings.warn(f"This machine cannot confine {added[0]}, so its permissions are not tested.", stacklevel=2)
         for name, value in (settings or {}).items():
             self.set(added[0], name, value)
         if guard:
@@ -78,11 +83,15 @@ class ScratchHost:
         network: bool = False,
     ) -> None:
         """Let a confined package do more than it declares. One with full access stays as it is."""
-        if json.loads(self._run("show", package_id, "--json"))["permissions"] is not None:
+        if self.is_confined(package_id):
             paths = [
                 f"--{kind}={os.fspath(path)}" for kind, some in (("read", read), ("write", write)) for path in some
             ]
             self._run("sandbox", package_id, *paths, *["--network"] * network)
+
+    def is_confined(self, package_id: str) -> bool:
+        """False if it declares no permissions, or if this machine cannot confine."""
+        return json.loads(self._run("show", package_id, "--json"))["permissions"] is not None
 
     def tools(self) -> dict[str, dict[str, Any]]:
         """The tools as a client is told of them, by prefixed name."""
@@ -177,9 +186,9 @@ class ScratchHost:
     async def _on_progress(self, progress: float, total: float | None, message: str | None) -> None:
         self.progress.append((progress, total, message))
 
-    def _enabled_ids(self) -> frozenset[str]:
+    def _enabled(self) -> dict[str, dict[str, Any]]:
         packages = json.loads(self._run("list", "--json"))["packages"]
-        return frozenset(package["id"] for package in packages if package["state"] == "enabled")
+        return {package["id"]: package for package in packages if package["state"] == "enabled"}
 
     def _run(self, *words: str) -> str:
         command = [sys.executable, *_RUNIC, *words]

@@ -6,8 +6,8 @@ from pathlib import Path
 KIND = "{{ cookiecutter.kind }}"
 UNUSED = {
     "pip": ["runic-mcp-plugin.json", "tool.sh"],
-    "python": ["pyproject.toml", "tool.sh"],
-    "shell": ["pyproject.toml", "tool.py"],
+    "python": ["pyproject.toml", "runic-permissions.toml", "tool.sh"],
+    "shell": ["pyproject.toml", "runic-permissions.toml", "tool.py"],
 }
 
 for name in UNUSED[KIND]:
@@ -20,5 +20,6 @@ if KIND == "pip":
     package = Path("src/{{ cookiecutter.__module }}")
     package.mkdir(parents=True)
     Path("tool.py").rename(package / "__init__.py")
+    Path("runic-permissions.toml").rename(package / "runic-permissions.toml")
 else:
     Path("tool.py" if KIND == "python" else "tool.sh").chmod(0o755)

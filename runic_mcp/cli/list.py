@@ -93,6 +93,7 @@ def details(home: Home, package: Package) -> dict[str, Any]:
         "installedFrom": source and source.newest().spec(),
         "editable": bool(getattr(package.found.program, "project", None)),
         "access": access_in_words(package),
+        "sandbox": package.choices.sandbox.mode or None,
         "permissions": permissions and permissions._asdict(),
     }
 

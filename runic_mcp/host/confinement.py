@@ -11,7 +11,7 @@ from pathlib import Path
 from plugins_sdk import _channel
 from runic_mcp.errors import RunicError
 from runic_mcp.model import Package, Permissions
-from runic_mcp.process.sandbox import Rights, confined_environment, explain_denial
+from runic_mcp.process.sandbox import KnownEntries, Rights, can_confine, confined_environment, explain_denial
 from runic_mcp.process.spawn import Command
 from runic_mcp.sources.python_code import host_import_path
 from runic_mcp.store.files import make_folder
@@ -38,6 +38,7 @@ class Confinement:
         _, self._temporary, self._cache = own_write
         own_read = package.program.own_paths() or ()
         self._rights = rights_of(home, permissions)._replace(own_read=own_read, own_write=own_write)
+        self._entries = KnownEntries(self._rights) if package.program.is_resident else None
         _delete_old_entries(self._temporary)
 
     def applied_to(self, command: Command) -> Command:
@@ -49,8 +50,14 @@ class Confinement:
         environment = confined_environment(command.environment, self._temporary, self._cache)
         return command._replace(environment=environment, rights=self._rights)
 
+    def reason_to_restart(self, failure: str) -> str | None:
+        path = self._entries and self._entries.newer_path(failure, self._folder)
+        return path and f"{path} is newer than the sandbox of {self._id}, which has now been renewed. Try again."
+
     def advice(self, failure: str, is_stored: bool, at_start: bool) -> str | None:
         """`is_stored` is false for a package that is being added, so that `sandbox` cannot name it yet."""
+        if can_confine():
+            return f"To give it full access, run: runic mcp sandbox {self._id} --off" if is_stored else None
         how = f"run: runic mcp sandbox {self._id}" if is_stored else "add the option"
         if not (denial := explain_denial(failure, self._rights, self._folder)):
             return f"It is confined. If it needs other files to start, {how} --read PATH" if at_start else None

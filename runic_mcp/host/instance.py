@@ -121,7 +121,11 @@ class Instance:
         if not self._confinement:
             return None
         said = list(takewhile(lambda line: line is not earlier_line, reversed(self.recent_stderr)))
-        return self._confinement.advice("\n".join([*reversed(said), failure]), is_stored, at_start)
+        text = "\n".join([*reversed(said), failure])
+        if not at_start and (reason := self._confinement.reason_to_restart(text)):
+            self.retire()
+            return reason
+        return self._confinement.advice(text, is_stored, at_start)
 
     def secrets(self) -> Secrets:
         if not self._secrets or self._secrets[0] is not self.package:

@@ -30,7 +30,10 @@ def consented(home: Home, package: Package, grants: Permissions | None = None, a
     sandbox = Sandbox(mode)
     if sandbox.is_confined:
         accepted = (declared or Permissions()) if accept or not old.is_confined else old.accepted
-        sandbox = Sandbox(mode, accepted, old.granted | (grants or Permissions()), old.links)
+        added = grants or Permissions()
+        # A grant that has become a link stops the package, until the user grants where it leads.
+        kept = old.granted.mapped(lambda path: None if path != os.path.realpath(path) in added.paths() else path)
+        sandbox = Sandbox(mode, accepted, kept | added, old.links)
     return with_links(package, replace(package, choices=replace(package.choices, sandbox=sandbox)))
 
 
@@ -59,8 +62,10 @@ def confine_package(catalog: Catalog, package_id: str, grants: Permissions, rese
         if reset:
             sandbox = package.choices.sandbox._replace(granted=Permissions())
             package = replace(package, choices=replace(package.choices, sandbox=sandbox))
-        package = consented(catalog.home, package, grants, accept=False)
-        consent.confine((package.id, package.origin), package.choices.sandbox)
+        sandbox = consented(catalog.home, package, grants, accept=False).choices.sandbox
+        if package.choices.sandbox.mode == "declared" and (grants != Permissions() or reset):
+            sandbox = sandbox._replace(mode="declared")  # To grant more is no wish for confined builds.
+        consent.confine((package.id, package.origin), sandbox)
 
 
 def release_package(catalog: Catalog, package_id: str) -> None:

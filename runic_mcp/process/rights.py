@@ -28,7 +28,8 @@ _ROOT_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-",
 _KERNEL = ("/proc", "/sys")
 _OFTEN_LINKED = (".ssh", ".gnupg", ".aws", ".config")
 _RUNTIME_FILES = (".python-version", ".tool-versions", ".local/share/uv/python")
-_PREFIX = ("bin", "lib", "lib64", "libexec", "include", "share", "ssl/cacert.pem", "ssl/cert.pem", "pyvenv.cfg")
+_OPENSSL = ("ssl/cacert.pem", "ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf")  # Not ssl/private.
+_PREFIX = ("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", *_OPENSSL)
 _VERSION_MANAGER = ("shims", "bin", "libexec", "versions", "version", "installs", "plugins", "pyenv.d", "rbenv.d")
 _CERTIFICATES = re.compile(r"SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS|GIT_SSL_CA(INFO|PATH)")
 
@@ -99,7 +100,7 @@ def areas_of(rights: Rights, runtime: Iterable[str] = ()) -> list[Area]:
     areas += [area(realpath(path), False, secrets) for path in rights.own_read]
     areas += [area(realpath(path), True, secrets + read_only, True) for path in rights.own_write]
     if grants := [path for path in (*rights.read, *rights.write) if not is_within(path, hidden)]:
-        links = [entry.path for folder in linking_folders() for entry in _entries(folder) if entry.is_symlink()]
+        links = [entry.path for folder in linking_folders() for entry in entries_of(folder) if entry.is_symlink()]
         targets = [realpath(link) for link in links if is_within(link, secrets)]
         secrets += [target for target in targets if not is_within(home, [target])]
     for path in grants:
@@ -127,7 +128,7 @@ def runtime_of(program: str, search_path: str) -> tuple[set[str], set[str]]:
         if not is_within(folder, (*_SYSTEM, "/mnt/c")):  # WSL puts Windows on PATH, where every file is executable.
             whole = _installation(folder)
             paths |= whole
-            programs += [entry.path for entry in _entries(folder) if entry.is_symlink() or not whole]
+            programs += [entry.path for entry in entries_of(folder) if entry.is_symlink() or not whole]
     programs = [path for path in programs if os.path.isfile(path) and os.access(path, os.X_OK)]
     files = set(map(realpath, programs))
     for folder in {*map(realpath, set(map(dirname, programs))), *map(dirname, files)} - folders:
@@ -172,7 +173,7 @@ def _home() -> str:
     return realpath(os.path.expanduser("~"))
 
 
-def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+def entries_of(folder: str) -> Iterator[os.DirEntry[str]]:
     with suppress(OSError), os.scandir(folder) as entries:
         yield from entries
 

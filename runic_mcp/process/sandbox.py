@@ -5,12 +5,21 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
 from runic_mcp.process import system
-from runic_mcp.process.rights import Rights, SandboxError, areas_of, check_grants, linking_folders, runtime_of
+from runic_mcp.process.rights import (
+    Rights,
+    SandboxError,
+    areas_of,
+    check_grants,
+    entries_of,
+    linking_folders,
+    runtime_of,
+)
 
 if sys.platform == "linux":
     from runic_mcp.process.sandbox_linux import Confinement, can_confine, unenforced
@@ -19,6 +28,7 @@ else:
 
 __all__ = [
     "Denial",
+    "KnownEntries",
     "Rights",
     "SandboxError",
     "can_confine",
@@ -47,8 +57,9 @@ _NO_NETWORK = (
 )
 _DENIED = r"(?i)permission denied|operation not permitted|EACCES|EPERM|curl: \(37\)"
 _PATHS = (
-    r"(?<!\w)['\"`\u2018](.+?)['\"`\u2019](?!\w)",
+    r"(?<!\w)(?:['`\u2018](.+?)['`\u2019]|\"(.+?)\")(?!\w)",
     r"(?:connect E[A-Z]+|open file) (/[^:]+)$",
+    r"calling fopen\((/.+), \w+\)",
     r"(?:^| )(/[^:]*|[^ :]+): (?:Permission denied|Operation not permitted)",
 )
 _WRITING = r"(?i)\b(creat|writ|mkdir|mkdtemp|remov|unlink|rmdir|renam|touch|truncat|connect)| -> "
@@ -123,18 +134,58 @@ def self_test() -> str | None:
 
 def explain_denial(text: str, rights: Rights, folder: str | None = None) -> Denial | None:
     """The last thing in an error's text that the sandbox seems to have denied. Relative paths start at `folder`."""
-    for line in reversed(text[-(2**14) :].splitlines()[-100:]):
-        line = line[-1000:].strip()
+    for line in _last_lines(text):
         if not rights.network and re.search(_NO_NETWORK, line):
             return Denial("--network")
-        if re.search(_DENIED, line):
-            names = next(filter(None, (re.findall(pattern, line) for pattern in _PATHS)), [])
-            for name in reversed(names[-2:]):
-                path = os.path.join(folder or "", name)
-                is_path = os.path.isabs(path) and path.isprintable() and not re.search(f"{_DENIED}|://", name)
-                if is_path and (denial := _denial_of(os.path.realpath(path), line.replace(name, ""), rights)):
-                    return denial
+        for name, path in _denied_paths(line, folder):
+            if denial := _denial_of(path, line.replace(name, ""), rights):
+                return denial
     return None
+
+
+class KnownEntries:
+    """Linux grants a folder above a closed path entry by entry, so a process cannot reach what is put there later."""
+
+    def __init__(self, rights: Rights) -> None:
+        grants = {*rights.read, *rights.write} if sys.platform == "linux" else set()
+        self._areas = [area for area in areas_of(rights) if area.path in grants] if grants else []
+        folders = {
+            str(folder)
+            for area in self._areas
+            for closed in area.closed
+            for folder in PurePath(f"{closed}_").parents  # PurePath would drop the dot of `FOLDER/.`.
+            if folder.is_relative_to(area.path)
+        }
+        self._inodes = {folder: _inodes_in(folder) for folder in folders}
+
+    def newer_path(self, text: str, folder: str | None) -> str | None:
+        """A path that an error's text says was denied, and that only a new process would reach."""
+        for path in (path for line in _last_lines(text) for _, path in _denied_paths(line, folder)):
+            if any(area.holds(path) for area in self._areas):
+                for entry in (PurePath(path), *PurePath(path).parents):
+                    if (known := self._inodes.get(str(entry.parent))) is not None:
+                        if _inodes_in(str(entry.parent)).get(entry.name) not in (None, known.get(entry.name)):
+                            return path
+                        break
+        return None
+
+
+def _inodes_in(folder: str) -> dict[str, int]:
+    return {entry.name: entry.inode() for entry in entries_of(folder)}
+
+
+def _last_lines(text: str) -> list[str]:
+    return [line[-1000:].strip() for line in reversed(text[-(2**14) :].splitlines()[-100:])]
+
+
+def _denied_paths(line: str, folder: str | None) -> Iterator[tuple[str, str]]:
+    """Each as the line has it, and resolved."""
+    if re.search(_DENIED, line):
+        matches = next(filter(None, (list(re.finditer(pattern, line)) for pattern in _PATHS)), [])
+        for name in ("".join(match.groups("")) for match in reversed(matches[-2:])):
+            path = os.path.join(folder or "", name)
+            if os.path.isabs(path) and path.isprintable() and not re.search(f"{_DENIED}|://", name):
+                yield name, os.path.realpath(path)
 
 
 def _denial_of(path: str, words: str, rights: Rights) -> Denial | None:

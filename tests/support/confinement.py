@@ -77,6 +77,10 @@ class User(ExitStack):
                 os.lchown(part, NOBODY, NOBODY)
         return path
 
+    def own_all(self):
+        for path in self.root.rglob("*") if self._is_root else ():
+            os.lchown(path, NOBODY, NOBODY)
+
     def folder(self, name):
         (self.root / name).mkdir(parents=True, exist_ok=True)
         return self.own(self.root / name)

@@ -195,3 +195,43 @@ def test_a_cancelled_query_stops(database, monkeypatch):
     ctx.cancelled = True
     with pytest.raises(ToolError, match="interrupted"):
         runic_sqlite.query(database, f"{ENDLESS} SELECT count(*) FROM n", ctx)
+
+
+def test_a_wal_database_is_read_with_and_without_its_writer(host, tmp_path):
+    path = tmp_path / "wal.db"
+    query = {"database": str(path), "sql": "SELECT n FROM t"}
+    with closing(sqlite3.connect(path)) as writer:
+        writer.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (n); INSERT INTO t VALUES (1)")
+        assert host.call("sqlite_query", **query)["rows"] == [[1]]
+        writer.executescript("INSERT INTO t VALUES (2)")
+    assert list(tmp_path.iterdir()) == [path]
+    assert host.call("sqlite_query", **query)["rows"] == [[1], [2]]
+
+
+def test_a_database_in_a_hidden_folder_needs_a_grant(host):
+    if not host.is_confined("sqlite"):
+        pytest.skip("this machine cannot confine")
+    folder = Path.home() / ".shop"
+    folder.mkdir()
+    with closing(sqlite3.connect(folder / "shop.db")) as connection:
+        connection.execute("CREATE TABLE t (n)")
+    query = {"database": "~/.shop/shop.db", "sql": "SELECT count(*) FROM t"}
+    with pytest.raises(ToolError, match="runic mcp sandbox sqlite --read"):
+        host.call("sqlite_query", **query)
+    host.grant("sqlite", read=[folder])
+    assert host.call("sqlite_query", **query)["rows"] == [[0]]
+
+
+def test_a_wal_file_without_its_index_is_never_skipped(host, tmp_path):
+    copy = tmp_path / "copy"
+    copy.mkdir()
+    with closing(sqlite3.connect(tmp_path / "wal.db")) as writer:
+        writer.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (n); INSERT INTO t VALUES (1)")
+        for name in ("wal.db", "wal.db-wal"):
+            (copy / name).write_bytes((tmp_path / name).read_bytes())
+    query = {"database": str(copy / "wal.db"), "sql": "SELECT n FROM t"}
+    if host.is_confined("sqlite"):
+        with pytest.raises(ToolError, match="runic mcp sandbox sqlite --write"):
+            host.call("sqlite_query", **query)
+        host.grant("sqlite", write=[copy])
+    assert host.call("sqlite_query", **query)["rows"] == [[1]]
