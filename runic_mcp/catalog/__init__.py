@@ -1,5 +1,6 @@
 """Every package with its state, as the files on disk have it now. Nothing here starts a process."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -24,6 +25,7 @@ class Catalog:
 
     def __init__(self, home: Home, only: Sequence[str] = (), sources: Sequence[Callable[[Home], Source]] = SOURCES):
         self.home = home
+        self.created_ns = time.time_ns()
         self.descriptions = Descriptions(home)
         self._only = only
         self._sources = [source(home) for source in sources]
@@ -53,6 +55,16 @@ class Catalog:
             self.scan()
         elif not unchanged(self._cache):
             self.rebuild()
+
+    def stamps(self) -> Stamps | None:
+        """Of every file that a new catalog would be made from. None if the files alone do not settle the registry."""
+        if self.consent.problems or self.registry.has_undescribed:
+            return None
+        stamps = self._watched_paths | self.consent.other_files | self._cache
+        for package in self.registry.by_id.values():
+            if package.choices.enabled and package.found.program and package.program.is_resident:
+                stamps |= self.descriptions.stamps_of(package)
+        return stamps
 
     def current(self, package_id: str) -> Package | None:
         """Follow the changes that bear on one package. For a ready one, the cost does not grow with the others."""

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from runic_mcp.errors import RunicError
-from runic_mcp.model import Broken, Json, Offer, Package, Ready, Stamp, Undescribed
+from runic_mcp.model import Broken, Json, Offer, Package, Ready, Stamp, Stamps, Undescribed
 from runic_mcp.sources.manifest import offer_of_description
-from runic_mcp.store.files import stamp, write_atomically
+from runic_mcp.store.files import stamp, take_stamps, write_atomically
 from runic_mcp.store.home import Home
 
 # Servers with different granted variables see different revisions of one package.
@@ -41,6 +41,13 @@ class Descriptions:
             return Ready(offer, is_provisional=True)
         return Broken(failure)
 
+    def stamps_of(self, package: Package) -> Stamps:
+        """Of the files that decide its state, besides the folder."""
+        path, known = self._path(package, "json"), self._offers.get(package.id)
+        if known and known[0] == package.revision:
+            return {str(path): known[1]}
+        return take_stamps([path, self._path(package, "failure")]) | package.program.dependencies()
+
     def earlier_offer(self, package: Package) -> Offer | None:
         """What the same code offered under other settings. What it said of those settings is left out."""
         with suppress(OSError):
@@ -59,7 +66,11 @@ class Descriptions:
 
     def put_failure(self, package: Package, reason: str) -> None:
         record = self._failures[package.id] = {"reason": reason, "conditions": _conditions(package)}
-        self._write(package, self._path(package, "failure"), record)
+        path = self._path(package, "failure")
+        with suppress(*_UNREADABLE):
+            if json.loads(path.read_bytes()) == record:
+                return
+        self._write(package, path, record)
 
     def forget(self, package_id: str) -> None:
         for path in self.folder.glob(f"{package_id}.*"):

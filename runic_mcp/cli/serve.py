@@ -1,5 +1,6 @@
 """`serve`."""
 
+import importlib
 import sys
 
 import click
@@ -9,7 +10,8 @@ from runic_mcp.catalog.registry import ungranted_notice
 from runic_mcp.cli.main import importing
 from runic_mcp.cli.output import tell
 from runic_mcp.host import run_with_host
-from runic_mcp.process.system import watch_client
+from runic_mcp.server.front import Front
+from runic_mcp.server.startup import load_and_serve
 from runic_mcp.store.home import Home
 
 _NOTICES_SHOWN = 20
@@ -18,7 +20,8 @@ _NOTICES_SHOWN = 20
 @click.command()
 @click.option("--only", metavar="GLOB", multiple=True, help="Serve only the tools that match. May be repeated.")
 @click.option("--search", is_flag=True, help="List runic_search and runic_call in place of the packages' tools.")
-def serve(only: tuple[str, ...], search: bool) -> None:
+@click.pass_obj
+def serve(front: Front | None, only: tuple[str, ...], search: bool) -> None:
     """Serve the enabled tools to an MCP client over stdio.
 
     The client starts this command; `runic mcp config` prints its entry.
@@ -29,17 +32,20 @@ def serve(only: tuple[str, ...], search: bool) -> None:
     """
     if sys.stdin is None or sys.stdout is None:
         return
-    client_has_gone = watch_client()  # Before the slow imports, which the client may not outlive.
+    front = front or Front()
     with importing():
-        from runic_mcp.server.serve import serve
-
         catalog = Catalog(Home.locate(), only)
     if sys.stdin.isatty():
         tell("Waiting for an MCP client on stdin. To connect one, see: runic mcp config --help")
     # Few, because a client that never reads stderr would block us.
     for notice in _notices(catalog, only)[:_NOTICES_SHOWN]:
         tell(notice[:500])
-    run_with_host(catalog, lambda host: serve(host, search, client_has_gone))
+    run_with_host(catalog, lambda host: load_and_serve(host, search, front, _import_server))
+
+
+def _import_server() -> None:
+    with importing():
+        importlib.import_module("runic_mcp.server.serve")
 
 
 def _notices(catalog: Catalog, only: tuple[str, ...]) -> list[str]:

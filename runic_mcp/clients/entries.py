@@ -263,7 +263,7 @@ def _own_script() -> Path | None:
     if sys.prefix == sys.base_prefix:
         folders.append(sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
     scripts = (Path(folder, name) for folder in folders for name in _SERVE_ARGS)
-    return next((path for path in scripts if _is_program(path) and b"runic_mcp.cli.main" in path.read_bytes()), None)
+    return next((path for path in scripts if _is_program(path) and b"from runic_mcp." in path.read_bytes()), None)
 
 
 def _stable_name(script: Path) -> Path:

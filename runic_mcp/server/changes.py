@@ -33,6 +33,11 @@ _UPDATES_KEPT = 1024
 _logger = logging.getLogger(__name__)
 
 _Event = ToolsListChanged | PromptsListChanged | ResourcesListChanged | ResourceUpdated
+_EVENTS: dict[str, _Event] = {
+    "tools": ToolsListChanged(),
+    "prompts": PromptsListChanged(),
+    "resources": ResourcesListChanged(),
+}
 
 
 class Changes:
@@ -90,6 +95,11 @@ class Changes:
         if not self._has_listed:
             self._outdated.clear()
         self._has_listed = True
+
+    def note_outdated(self, method: str) -> None:
+        """The client has been given a reply to this request that no longer holds."""
+        if event := _EVENTS.get(method.partition("/")[0]):
+            self._outdated.add(event)
 
     async def follow(self) -> None:
         await self._host.supervisor.describe_missing(0, retry=True)

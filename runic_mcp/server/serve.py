@@ -1,17 +1,17 @@
 """Serves one client over stdio until it leaves."""
 
 import asyncio
-import signal
 from collections.abc import Callable
 from typing import Any
 
 from mcp.server import NotificationOptions, Server
-from mcp.server.subscriptions import ListenHandler
 
 from runic_mcp import __version__
 from runic_mcp.host import Host
 from runic_mcp.server.changes import Changes
+from runic_mcp.server.front import Front
 from runic_mcp.server.handlers import Handlers
+from runic_mcp.server.recorder import Recorder
 from runic_mcp.server.stdio import Stdio
 
 SERVER_NAME = "runic"
@@ -20,12 +20,14 @@ NOTIFICATIONS = NotificationOptions(tools_changed=True, prompts_changed=True, re
 _CLIENT_POLL_SECONDS = 1.0
 
 
-async def serve(host: Host, search: bool, client_has_gone: Callable[[], bool]) -> None:
-    server, subscriptions = await build_server(host, search)
-    stdio = Stdio(host.may_start_calls, before_ending=subscriptions.close)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, stdio.stop)
-    host.start_task(_stop_with_the_client(stdio, client_has_gone))
+async def serve(host: Host, search: bool, front: Front, stopping: asyncio.Event) -> None:
+    taking_over, stopped = host.start_task(_take_over(host, search, front)), host.start_task(stopping.wait())
+    await asyncio.wait([taking_over, stopped], return_when=asyncio.FIRST_COMPLETED)
+    if not taking_over.done():
+        return
+    server, stdio, recorder = taking_over.result()
+    stopped.add_done_callback(lambda _: stdio.stop())
+    host.start_task(_stop_with_the_client(stdio, front.client_has_gone))
     try:
         while True:
             await server.run(stdio, stdio, server.create_initialization_options(NOTIFICATIONS))
@@ -33,9 +35,17 @@ async def serve(host: Host, search: bool, client_has_gone: Callable[[], bool]) -
                 break
     finally:
         await stdio.close()
+        recorder.save()
 
 
-async def build_server(host: Host, search: bool) -> tuple[Server[Any], ListenHandler]:
+async def _take_over(host: Host, search: bool, front: Front) -> tuple[Server[Any], Stdio, Recorder]:
+    server, changes = await build_server(host, search)
+    handover = front.hand_over()
+    recorder = Recorder(host.catalog, front, handover, changes.note_outdated)
+    return server, Stdio(host.may_start_calls, changes.subscriptions.close, handover, recorder), recorder
+
+
+async def build_server(host: Host, search: bool) -> tuple[Server[Any], Changes]:
     """The SDK's server with our handlers, for any transport. It follows changes until the host is closed."""
     changes = Changes(host)
     handlers = Handlers(host, changes, search)
@@ -47,7 +57,7 @@ async def build_server(host: Host, search: bool) -> tuple[Server[Any], ListenHan
     handlers.add_to(server)
     changes.add_to(server)
     host.start_task(changes.follow())
-    return server, changes.subscriptions
+    return server, changes
 
 
 async def _stop_with_the_client(stdio: Stdio, client_has_gone: Callable[[], bool]) -> None:

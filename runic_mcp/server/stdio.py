@@ -19,7 +19,9 @@ from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
 from runic_mcp.process.lines import Line, LineSplitter
 from runic_mcp.process.pipes import PipeReader, PipeWriter
+from runic_mcp.server.front import Handover
 from runic_mcp.server.messages import Refused, encode_line, parse_line, split_batch
+from runic_mcp.server.recorder import Recorder
 
 FINISH_SECONDS = 3.0
 
@@ -39,9 +41,12 @@ class _Batch(NamedTuple):
 
 
 class Stdio:
-    def __init__(self, has_room: asyncio.Event, before_ending: Callable[[], None]) -> None:
+    def __init__(
+        self, has_room: asyncio.Event, before_ending: Callable[[], None], handover: Handover, recorder: Recorder
+    ) -> None:
         """`has_room` is kept set while the client takes what is written. `before_ending` ends the subscriptions."""
         self._before_ending = before_ending
+        self._recorder = recorder
         self._subscriptions: set[types.RequestId] = set()
         self._version: str | None = None
         """The revision that `initialize` asked for, or "" after an opening without it."""
@@ -61,6 +66,9 @@ class Stdio:
         self._was_blocking = {descriptor: os.get_blocking(descriptor) for descriptor in (0, 1)}
         self._output = PipeWriter(os.dup(1), self._on_drained)
         self._input = PipeReader(os.dup(0), self._on_data)
+        self._output.write(handover.unsent)
+        if handover.received:
+            self._on_data(handover.received)
 
     def stop(self) -> None:
         """End now, without waiting for calls."""
@@ -121,7 +129,8 @@ class Stdio:
     async def send(self, item: SessionMessage, /) -> None:
         message = item.message
         if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
-            self._write(message)
+            if not self._recorder.is_duplicate(message):
+                self._write(message)
             self._settle(message.id)
         else:
             await self._has_room.wait()  # Nothing else bounds notifications.
@@ -148,6 +157,7 @@ class Stdio:
     def _on_data(self, data: bytes) -> None:
         self._input_ended = not data
         for line in self._splitter.feed(data):
+            self._recorder.note_line(line.data)
             self._lines.append(line)
             self._unread_bytes += len(line.data)
         if self._unread_bytes > _READ_AHEAD_BYTES:
@@ -207,6 +217,7 @@ class Stdio:
     def _admit(self, message: types.JSONRPCMessage, size: int) -> SessionMessage:
         if not isinstance(message, types.JSONRPCRequest):
             return SessionMessage(message)
+        self._recorder.note_request(message.id)
         if message.method == "subscriptions/listen":  # It stays open for good, so it is no call to wait for.
             self._subscriptions.add(message.id)
         else:

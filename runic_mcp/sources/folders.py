@@ -63,9 +63,13 @@ class FolderScanner:
         places: dict[str, tuple[str, str, str]] = {}
         with suppress(OSError):
             for child in sorted(self._home.packages_folder.iterdir()):
-                if not child.name.startswith((".", "__MACOSX")) and os.path.isdir(child):
+                if child.name.startswith((".", "__MACOSX")):
+                    continue
+                if os.path.isdir(child):
                     path = os.path.realpath(child)
                     places[path] = path, DISCOVERED, str(child)
+                else:  # It may be a link to a folder that comes back.
+                    watched |= take_stamps([child])
         inside = os.path.join(os.path.realpath(self._home.root), self._home.packages_folder.name)
         for path in consent.registered_folders(path for path in places if os.path.dirname(path) != inside):
             places.setdefault(path, (path, REGISTERED, path))

@@ -222,6 +222,11 @@ def _how_to_restore(home: Home) -> str:
     return f"Fix it, or restore its last valid content with `{command}`; {_START_AFRESH}."
 
 
+def fallback_files(home: Home) -> list[Path]:
+    """What is read in place of a missing config."""
+    return [] if home.config.exists() else [_saved_copy(home), _marker(home)]
+
+
 def _saved_copy(home: Home) -> Path:
     return home.cache / "last-good-config.toml"
 

@@ -15,7 +15,7 @@ from typing import Any
 from runic_mcp.errors import RunicError
 from runic_mcp.model import Choices, Found, Json, Permissions, Sandbox
 from runic_mcp.names import BUILTIN_ID
-from runic_mcp.store.config import LIMIT_RULES, Config
+from runic_mcp.store.config import LIMIT_RULES, Config, fallback_files
 from runic_mcp.store.files import take_stamps, write_atomically
 from runic_mcp.store.home import Home
 from runic_mcp.store.registrations import Registrations
@@ -29,6 +29,9 @@ class Consent:
 
     def __init__(self, home: Home) -> None:
         self.files = take_stamps([home.registrations, home.config])
+        self._links = home.root / ".mcp-links.json"
+        self.other_files = take_stamps([self._links, *fallback_files(home)])
+        """These are read too, but the host changes them only along with a file that is watched."""
         self.problems: list[str] = []
         """One message for each of the two files that cannot be used."""
         self.blocked_by: str | None = None
@@ -77,7 +80,7 @@ class Consent:
         ]
 
     def _remember_links(self, targets: Iterable[str]) -> set[str]:
-        path, known = self._home.root / ".mcp-links.json", set()
+        path, known = self._links, set()
         with suppress(OSError, ValueError, TypeError):
             known = set(json.loads(path.read_bytes()))
         linked = known.union(targets)

@@ -6,9 +6,12 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runic_mcp.errors import RunicError
-from runic_mcp.model import Stamp, Stamps
+
+if TYPE_CHECKING:  # The front uses this module, and cannot wait for the model to be imported.
+    from runic_mcp.model import Stamp, Stamps
 
 _DRAFT_SUFFIX = ".runic-draft"
 _DRAFT_NAME = re.compile(rf"\..+\.\w{{8}}{re.escape(_DRAFT_SUFFIX)}")
@@ -91,7 +94,7 @@ def too_new(path: Path, version: float) -> RunicError:
     return RunicError(f"{path} has format version {version}, from a newer runic-mcp. Upgrade runic-mcp.")
 
 
-def stamp(path: str) -> Stamp:
+def stamp(path: str) -> "Stamp":
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -99,10 +102,10 @@ def stamp(path: str) -> Stamp:
     return status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode
 
 
-def take_stamps(paths: Iterable[str | os.PathLike[str]]) -> Stamps:
+def take_stamps(paths: Iterable[str | os.PathLike[str]]) -> "Stamps":
     """Take these before reading the files, so that a change in between shows at the next check."""
     return {os.fspath(path): stamp(os.fspath(path)) for path in paths}
 
 
-def unchanged(stamps: Stamps) -> bool:
+def unchanged(stamps: "Stamps") -> bool:
     return list(map(stamp, stamps)) == list(stamps.values())

@@ -22,7 +22,7 @@ async def with_size(context, call_next):
 
 
 async def serve_http(host):
-    server, subscriptions = await build_server(host, search=False)
+    server, changes = await build_server(host, search=False)
     server.middleware.append(with_size)
     # The SDK's HTTP app has no parameter for these.
     server.create_initialization_options = partial(server.create_initialization_options, NOTIFICATIONS)
@@ -31,7 +31,7 @@ async def serve_http(host):
         print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
         serving = asyncio.create_task(http.serve([listener]))
         await asyncio.to_thread(sys.stdin.read)
-        subscriptions.close()
+        changes.subscriptions.close()
         http.should_exit = True
         await serving
 
