@@ -37,11 +37,12 @@ conformance: $(VENV)/ready
 soak: $(VENV)/ready
 	$(VENV)/bin/python -m tests.soak
 
-# Measures an ordinary install, not an editable one.
+# Measures an ordinary install, not an editable one. `make bench PARTS="peers servers" BASELINE=414ca3b` picks parts,
+# and measures that git revision beside this checkout. QUICK=1 only checks that the benchmark works.
 bench: $(VENV)/ready
 	$(VENV)/bin/uv venv --quiet --allow-existing --python $(VENV)/bin/python $(BENCH_VENV)
 	$(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(BENCH_VENV) --reinstall-package runic-mcp '.[bench]'
-	$(BENCH_VENV)/bin/python -I tests/benchmarks/run.py $(PARTS)
+	$(BENCH_VENV)/bin/python -I tests/benchmarks/run.py $(PARTS) $(if $(BASELINE),--baseline "$(BASELINE)") $(if $(QUICK),--quick)
 
 # The virtual environment
 

@@ -1,26 +1,30 @@
-"""Times `usage refresh` on 2 GB of Codex logs, and `usage statusline`.
+"""Times `usage refresh` on 2 GB of Codex logs, and `usage statusline`."""
 
-Run: python -m tests.benchmarks.usage [PATH OF runic]
-"""
-
+import itertools
 import json
 import os
 import shutil
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-from tests.support.sandbox import Sandbox
+from tests.benchmarks.measuring import Table, baseline_rivals, each, in_turn, medians, megabytes, settings
+from tests.benchmarks.workloads import homes
 from tests.usage.samples import NOW, codex_event, codex_line, status
 
-FILES = 5000
+FILES = settings.size(5000, 50)
 FILE_BYTES = 400_000
 SECONDS_APART = 600
-REFRESH_RUNS = 5
-STATUSLINE_RUNS = 40
+# A child's peak memory starts at its parent's size, so its parent has to be smaller than this process.
+LAUNCHER = """
+import os, sys, time
+started = time.perf_counter()
+_, status, resources = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(time.perf_counter() - started, resources.ru_maxrss, file=sys.stderr)
+sys.exit(status != 0)
+"""
 
 
 def conversation():
@@ -33,82 +37,74 @@ def conversation():
     return text[: text.index(b"\n", FILE_BYTES) + 1]
 
 
-def write_logs(box, files=FILES, without_limits=0, copied=False):
+def write_logs(sessions, without_limits=0, copied=False):
     """Log 0 is the newest. `copied` gives every file the present time, as `cp -r` does."""
-    filler = conversation()
-    for index in range(files):
+    filler, paths = conversation(), []
+    for index in range(FILES):
         age = index * SECONDS_APART
-        folder = time.strftime("%Y/%m/%d", time.gmtime(NOW - age))
-        path = box.user / ".codex/sessions" / folder / f"rollout-{index}.jsonl"
+        path = sessions / time.strftime("%Y/%m/%d", time.gmtime(NOW - age)) / f"rollout-{index}.jsonl"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(filler + (b"" if index < without_limits else codex_line(42, at=-age).encode() + b"\n"))
+        if not path.exists():  # The cases differ only in how each file ends.
+            path.write_bytes(filler)
+        with open(path, "r+b") as file:
+            file.seek(len(filler))
+            file.write(b"" if index < without_limits else codex_line(42, at=-age).encode() + b"\n")
+            file.truncate()
         if not copied:
             os.utime(path, (NOW - age, NOW - age))
+        paths.append(path)
+    return paths
 
 
-def write_huge_log(box):
-    write_logs(box, files=FILES // 2)
-    filler = conversation()
-    with open(box.user / ".codex/sessions/rollout-huge.jsonl", "wb") as file:
+def write_huge_log(sessions):
+    for path in write_logs(sessions)[FILES // 2 :]:
+        path.unlink()
+    with open(sessions / "rollout-huge.jsonl", "wb") as file:
         file.write(codex_line(42, at=0).encode() + b"\n")
-        file.writelines([filler] * (FILES // 2))
+        file.writelines([conversation()] * (FILES // 2))
 
 
 CASES = {
     "every log ends in limits": write_logs,
-    "all logs were just copied": lambda box: write_logs(box, copied=True),
-    "the newest 500 hold none": lambda box: write_logs(box, without_limits=500),
-    "no log holds any": lambda box: write_logs(box, without_limits=FILES),
+    "all logs were just copied": lambda sessions: write_logs(sessions, copied=True),
+    "the newest tenth holds none": lambda sessions: write_logs(sessions, without_limits=FILES // 10),
+    "no log holds any": lambda sessions: write_logs(sessions, without_limits=FILES),
     "a 1 GB log has them at its start": write_huge_log,
 }
 
 
 def measure(box, *words, stdin=b""):
-    """Seconds, peak megabytes and output of one run."""
-    started = time.perf_counter()
-    process = box.start("usage", *words, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    process.stdin.write(stdin)
-    process.stdin.close()
-    output = process.stdout.read()
-    _, exit_status, resources = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
-    process.returncode = exit_status
-    assert exit_status == 0, output
-    return seconds, resources.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), output
+    """Seconds, peak memory and output of one run."""
+    command = [sys.executable, "-S", "-c", LAUNCHER, box.runic, "mcp", "usage", *words]
+    done = subprocess.run(command, env=box.env, cwd=box.work, input=stdin, capture_output=True, check=True)
+    seconds, peak = map(float, done.stderr.split()[-2:])
+    return seconds, peak * (1 if sys.platform == "darwin" else 2**10), done.stdout
 
 
-def time_refresh(box):
-    print(f"{'refresh, 2 GB of logs':36}{'first':>9}{'again':>9}{'peak':>9}  result")
-    for name, write in CASES.items():
-        write(box)
+def time_refresh(box, has_limits):
+    """The seconds of a first run and of a second one, and the peak memory."""
+    shutil.rmtree(box.home.root, ignore_errors=True)
+    seconds, peaks, outputs = zip(*(measure(box, "refresh", "--json") for _ in range(2)), strict=True)
+    assert (json.loads(outputs[0])[0]["status"] == "updated") == has_limits, outputs[0]
+    return *seconds, max(peaks)
+
+
+def main(root):
+    boxes, table = homes(root, bench=False), Table(list(settings.products), baseline_rivals())
+    for work, step in {"new numbers": 1, "the same numbers": 0}.items():
+        inputs = (json.dumps(status(number % 100)).encode() for number in itertools.count(step=step))
+        runs = each(boxes, lambda box, inputs=inputs: measure(box, "statusline", stdin=next(inputs))[0])
+        table.add(f"`usage statusline`, {work}", in_turn(runs, 15))
+
+    for box in boxes.values():
+        box.env["CODEX_HOME"] = str(root / "codex")
+    peaks = dict.fromkeys(boxes, 0)
+    for case, write in CASES.items():
+        write(root / "codex/sessions")
         os.sync()
-        first, again = [], []
-        for _ in range(REFRESH_RUNS):
-            first.append(measure(box, "refresh", "--json"))
-            again.append(measure(box, "refresh", "--json"))
-            shutil.rmtree(box.home.root)
-        times = "".join(f"{statistics.median(run[0] for run in runs):7.2f} s" for runs in (first, again))
-        peak = max(run[1] for run in first + again)
-        print(f"  {name:34}{times}{peak:6.0f} MB  {json.loads(first[0][2])[0]['status']}", flush=True)
-        shutil.rmtree(box.user / ".codex")
-
-
-def time_statusline(box):
-    print("statusline, median")
-    for name, step in {"new numbers": 1, "the same numbers": 0}.items():
-        inputs = (json.dumps(status(run * step)).encode() for run in range(STATUSLINE_RUNS))
-        seconds = statistics.median(measure(box, "statusline", stdin=data)[0] for data in inputs)
-        print(f"  {name:34}{seconds * 1000:6.0f} ms", flush=True)
-
-
-def main(runic=None):
-    with tempfile.TemporaryDirectory(prefix="runic-usage-") as folder:
-        box = Sandbox(folder, runic and os.path.abspath(shutil.which(runic) or runic))
-        for name in ("CODEX_HOME", "CLAUDE_CONFIG_DIR"):
-            box.env.pop(name, None)
-        time_statusline(box)
-        time_refresh(box)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        figures = in_turn(each(boxes, partial(time_refresh, has_limits=case != "no log holds any")), 3, medians)
+        table.add(f"`usage refresh`, {case}", {name: first for name, (first, _, _) in figures.items()})
+        table.add("The same, again", {name: again for name, (_, again, _) in figures.items()})
+        peaks = {name: max(peaks[name], peak) for name, (_, _, peak) in figures.items()}
+    table.add("`usage refresh`, peak memory", peaks, megabytes)
+    table.print()
