@@ -128,7 +128,9 @@ def box(box):
         shutil.copytree(REPOSITORY / name, box.root / "code" / name)
     (box.root / "bin").mkdir()
     (box.root / "bin/front.py").write_text(FRONT_ALONE)
-    (box.site / "sitecustomize.py").write_text(f"{HOLD}\nsys.path[:] = [p for p in sys.path if p != {str(REPOSITORY)!r}]")
+    (box.site / "sitecustomize.py").write_text(
+        f"{HOLD}\nsys.path[:] = [p for p in sys.path if p != {str(REPOSITORY)!r}]"
+    )
     box.env |= {"PYTHONPATH": f"{box.site}:{box.root / 'code'}", "PYTHONSAFEPATH": "1"}
     box.env.pop("PYTHONDONTWRITEBYTECODE", None)
     write_pack(box)
