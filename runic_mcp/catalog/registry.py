@@ -216,19 +216,19 @@ def why_missing(package_id: str, origin: str) -> str:
 
 
 def _with_state(found: Found, package_id: str, consent: Consent, descriptions: Descriptions) -> Package:
-    package = candidate(found, package_id, consent.choices(package_id, found.origin))
+    choices = consent.choices(package_id, found.origin)
     state: State
     if not found.program:
         state = Invalid(joined(found.problems))
-    elif not package.choices.enabled:
+    elif not choices.enabled:
         state = Disabled()
     elif not found.program.is_resident:
         state = Ready(found.offer)
-    elif isinstance(state := descriptions.state_of(package), Ready):
+    elif isinstance(state := descriptions.state_of(package := candidate(found, package_id, choices)), Ready):
         state = with_offer(package, *state).state
-    if isinstance(state, Ready) and package.choices.pinned is not None:
-        state = state._replace(offer=held_to(state.offer, package.choices.pinned, package_id))
-    return replace(package, state=state)
+    if isinstance(state, Ready) and choices.pinned is not None:
+        state = state._replace(offer=held_to(state.offer, choices.pinned, package_id))
+    return Package(package_id, found, choices, effective_settings(choices), state)
 
 
 def _clash(package_id: str, loser: Found, holder: Found) -> str:

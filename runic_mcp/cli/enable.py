@@ -193,9 +193,10 @@ def _matching(glob: str, may_name_packages: bool) -> list[str]:
 
 def _describe_afresh(catalog: Catalog, package_id: str) -> str | None:
     """Whatever the cache holds. Returns the reason if the package does not start."""
-    from runic_mcp.host import run_with_host
 
     def describe() -> str | None:
+        from runic_mcp.host import run_with_host
+
         return run_with_host(catalog, lambda host: host.supervisor.describe(catalog.registry.package(package_id)))
 
     if not catalog.registry.package(package_id).program.is_resident or not (failure := describe()):

@@ -83,8 +83,12 @@ class _Verbs(click.Group):
 
 @click.group(cls=_Verbs, context_settings=_SETTINGS)
 @click.version_option(__version__, message="runic-mcp %(version)s")
-def mcp() -> None:
-    """Serve folder packages and pip packs to AI clients as one MCP server."""
+@click.pass_context
+def mcp(context: click.Context) -> None:
+    """Serve your packages and MCP servers to AI clients as one MCP server."""
+    if context.invoked_subcommand != "serve":  # A command ends before its garbage matters.
+        gc.set_threshold(200_000)
+        context.call_on_close(gc.freeze)
 
 
 class _Runic(click.Group):

@@ -17,7 +17,7 @@ Cell = str | tuple[str, str]
 """Text, or text and its rich style."""
 
 # Control characters, the marks that reorder text, and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _LEVEL_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -25,7 +25,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 def clean(text: str, keep: str = "") -> str:
     """The text with each character that a terminal would act on written as an escape."""
-    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+    if text.isprintable():
+        return text
+    return re.sub(_UNSAFE, lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 def tell(message: str) -> None:
@@ -34,7 +36,7 @@ def tell(message: str) -> None:
 
 def print_json(document: Any) -> None:
     text = json.dumps(document, indent=2, ensure_ascii=False)
-    click.echo(_UNSAFE.sub(lambda found: found[0] if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text))
+    click.echo(re.sub(_UNSAFE, lambda found: found[0] if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text))
 
 
 def is_terminal() -> bool:
@@ -49,14 +51,15 @@ def console(stderr: bool = False) -> "Console":
 
 def print_rows(rows: Iterable[Sequence[Cell]], headers: Sequence[str] = (), indent: int = 0) -> None:
     """An aligned table on a terminal, in which the last column wraps. Tab-separated lines in a pipe."""
-    styled = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
     if not is_terminal():
-        click.echo("".join("\t".join(clean(text) for text, _ in row) + "\n" for row in styled), nl=False)
+        lines = ["\t".join([clean(cell if isinstance(cell, str) else cell[0]) for cell in row]) for row in rows]
+        click.echo("\n".join(lines), nl=bool(lines))
         return
     from rich.padding import Padding
     from rich.table import Table
     from rich.text import Text
 
+    styled = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
     table = Table(box=None, show_header=bool(headers), pad_edge=False, header_style="bold")
     for index in range(max(map(len, styled), default=0)):
         table.add_column(headers[index] if headers else "", overflow="fold")

@@ -51,7 +51,7 @@ class Confinement:
         return command._replace(environment=environment, rights=self._rights)
 
     def reason_to_restart(self, failure: str) -> str | None:
-        path = self._entries and self._entries.newer_path(failure, self._folder)
+        path = self._entries.newer_path(failure, self._folder) if self._entries else None
         return path and f"{path} is newer than the sandbox of {self._id}, which has now been renewed. Try again."
 
     def advice(self, failure: str, is_stored: bool, at_start: bool) -> str | None:

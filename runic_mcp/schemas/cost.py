@@ -10,7 +10,6 @@ from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
-from runic_mcp.schemas.explain import constants_of, distinct
 from runic_mcp.schemas.index import (
     BOUNDS,
     ON_ANY_MEMBER,
@@ -18,6 +17,8 @@ from runic_mcp.schemas.index import (
     ON_THE_VALUE,
     Index,
     Node,
+    constants_of,
+    distinct,
     entries_of,
     id_keywords_of,
     named,

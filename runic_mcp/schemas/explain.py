@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 import jsonschema_rs
 
 from runic_mcp.errors import did_you_mean, field_path, shorten
-from runic_mcp.schemas.index import BOUNDS, REFERENCES, Index, Node, entries_of, named, subschemas
+from runic_mcp.schemas.index import (
+    BOUNDS,
+    REFERENCES,
+    Index,
+    Node,
+    constants_of,
+    distinct,
+    entries_of,
+    named,
+    subschemas,
+)
 from runic_mcp.schemas.parsing import read_json
 
 PROBLEMS_SHOWN = 10
@@ -262,19 +272,6 @@ class Explainer:
             for field in self._applied(child, value[name])
             if len(constants := constants_of(field)) == 1
         }
-
-
-def distinct(pending: list[Any]) -> Iterator[Any]:
-    """Each object once, from a list that may grow meanwhile."""
-    seen = set()
-    for item in pending:
-        if id(item) not in seen:
-            seen.add(id(item))
-            yield item
-
-
-def constants_of(node: Node) -> list[Any]:
-    return [node["const"]] if "const" in node else options if isinstance(options := node.get("enum"), list) else []
 
 
 def _refuses_type(nodes: list[Node], value: Any) -> bool:

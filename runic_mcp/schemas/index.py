@@ -1,6 +1,6 @@
 """The shape of a schema: its subschemas, and where its references lead."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote, urljoin
 
@@ -55,6 +55,19 @@ class Index:
             and not self._has_inner_ids
             and None not in self.targets(node)
         )
+
+
+def distinct(pending: list[Any]) -> Iterator[Any]:
+    """Each object once, from a list that may grow meanwhile."""
+    seen = set()
+    for item in pending:
+        if id(item) not in seen:
+            seen.add(id(item))
+            yield item
+
+
+def constants_of(node: Node) -> list[Any]:
+    return [node["const"]] if "const" in node else options if isinstance(options := node.get("enum"), list) else []
 
 
 def entries_of(value: Any) -> Iterable[tuple[Any, Any]]:

@@ -88,7 +88,7 @@ def _cut(text: str, size: int) -> str:
 
 def listed_tool(name: str, tool: Tool) -> dict[str, Any]:
     if tool.verbatim:  # We do not offer tasks, and run a tool that needs one as an ordinary call.
-        entry = _without(tool.verbatim, "execution") | {"name": name}
+        entry: dict[str, Any] = _without(tool.verbatim, "execution") | {"name": name}
         for key in ("inputSchema", "outputSchema"):
             is_object = entry.get(key, {}).get("type") == "object"
             if is_object and any(isinstance(field, bool) for field in entry[key].get("properties", {}).values()):

@@ -10,14 +10,13 @@ from mcp import types
 from runic_mcp.catalog import Catalog
 from runic_mcp.server.front import Front, Handover
 from runic_mcp.server.messages import encode_line
-from runic_mcp.server.records import RECORDED_ID, Opening, Record, hash_variables, identity
-from runic_mcp.store.files import unchanged
+from runic_mcp.server.records import RECORDED_ID, Opening, Record, hash_variables
+from runic_mcp.store.files import identity, is_settled, unchanged
 
 # The starts of these modules' names. Any other library changes with a folder on the import path, which is watched.
 _CODE = ("runic_mcp", "plugins_sdk", "mcp")
 _REPLIES_KEPT = 16
 _SAVE_DELAY_SECONDS = 0.1
-_SECOND_NS = 10**9
 
 
 class Recorder:
@@ -91,14 +90,5 @@ class Recorder:
         files = {path: identity(path) for path in read_at}
         # Descriptions may be newer, since they are only ever replaced whole, which their stamps show.
         descriptions = str(self._catalog.descriptions.folder)
-        is_settled = all(
-            not known or path.startswith(descriptions) or _is_clearly_before(known[0], read_at[path])
-            for path, known in files.items()
-        )
-        return files if is_settled and unchanged(self._stamps) else None
-
-
-def _is_clearly_before(changed_ns: int, read_ns: int) -> bool:
-    """A second change within one tick of a file system's clock leaves no trace. Some clocks tick every 2 s."""
-    tick_ns = _SECOND_NS // 50 if changed_ns % _SECOND_NS else 2 * _SECOND_NS
-    return changed_ns + tick_ns < read_ns
+        are_settled = all(path.startswith(descriptions) or is_settled(files[path], read_at[path]) for path in files)
+        return files if are_settled and unchanged(self._stamps) else None

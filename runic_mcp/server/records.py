@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from runic_mcp.errors import RunicError
 from runic_mcp.names import is_selected
-from runic_mcp.store.files import write_atomically
+from runic_mcp.store.files import identity, write_atomically
 from runic_mcp.store.home import Home
 
 RECORDED_METHODS = frozenset(
@@ -113,15 +113,6 @@ class Records:
 
     def _path(self, opening: Opening) -> Path:
         return self._folder / f"{_digest([self._launch, opening.keys[0]])}.record"
-
-
-def identity(path: str) -> list[int] | None:
-    """Stricter than a stamp: it starts with the time of the last change, which no program can set back."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode]
 
 
 def hash_variables(patterns: Sequence[str], salt: str) -> str:

@@ -15,6 +15,7 @@ from runic_mcp.process.system import default_memory_limit_mb
 from runic_mcp.sources import Scan, is_current
 from runic_mcp.sources.manifest import manifest_problems, offer_of_manifest, read_manifest
 from runic_mcp.sources.python_code import PythonCode, host_import_path, stamp_python_tree
+from runic_mcp.sources.saved import SavedScan
 from runic_mcp.store.consent import Consent
 from runic_mcp.store.files import take_stamps
 from runic_mcp.store.home import Home
@@ -56,28 +57,39 @@ class Executable(Program):
 class FolderScanner:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._known: dict[tuple[str, str, str], Found] = {}
+        self._saved = SavedScan(home, "folders")
+        # What made a package invalid in another process, such as a failed read, may be over.
+        self._known = [found for found in self._saved.scan.found if found.program] if self._saved.scan else []
 
     def scan(self, consent: Consent) -> Scan:
-        watched = take_stamps([self._home.packages_folder])
-        places: dict[str, tuple[str, str, str]] = {}
+        folder = self._home.packages_folder
+        watched, real_folder = take_stamps([folder]), os.path.realpath(folder)
+        places: dict[str, tuple[str, str]] = {}
         with suppress(OSError):
-            for child in sorted(self._home.packages_folder.iterdir()):
+            for child in sorted(os.scandir(folder), key=lambda child: child.name):
                 if child.name.startswith((".", "__MACOSX")):
                     continue
-                if os.path.isdir(child):
-                    path = os.path.realpath(child)
-                    places[path] = path, DISCOVERED, str(child)
+                if not child.is_symlink() and child.is_dir():
+                    places[f"{real_folder}/{child.name}"] = DISCOVERED, child.path
+                elif os.path.isdir(child):
+                    places[os.path.realpath(child)] = DISCOVERED, child.path
                 else:  # It may be a link to a folder that comes back.
                     watched |= take_stamps([child])
-        inside = os.path.join(os.path.realpath(self._home.root), self._home.packages_folder.name)
-        for path in consent.registered_folders(path for path in places if os.path.dirname(path) != inside):
-            places.setdefault(path, (path, REGISTERED, path))
-        previous, self._known = self._known, {}
-        for place in places.values():
-            known = previous.get(place)
-            self._known[place] = known if known and is_current(known) else read_folder(*place)
-        return Scan(list(self._known.values()), watched)
+        inside = os.path.join(os.path.realpath(self._home.root), folder.name)
+        for path in consent.registered_folders(path for path in places if path.rpartition("/")[0] != inside):
+            places.setdefault(path, (REGISTERED, path))
+        previous = {(found.origin, found.source): found for found in self._known}
+
+        def current(path: str, source: str, found_at: str) -> Found:
+            known = previous.get((path, source))
+            is_in_place = source == DISCOVERED or os.path.realpath(path) == path
+            if known and is_in_place and f"{found_at}/{MANIFEST_NAME}" in known.files and is_current(known):
+                return known
+            return read_folder(path, source, found_at)
+
+        self._known = [current(path, *place) for path, place in places.items()]
+        self._saved.update(scan := Scan(self._known, watched))
+        return scan
 
 
 def read_folder(path: str, source: str = REGISTERED, found_at: str | None = None) -> Found:

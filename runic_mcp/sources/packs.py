@@ -5,9 +5,8 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
-
-from importlib_metadata import Distribution
 
 from plugins_sdk._channel import ENTRY_POINT_GROUP
 from runic_mcp.errors import Problem, RunicError
@@ -16,9 +15,13 @@ from runic_mcp.names import ID_RULE, is_valid_id, normalize_distribution
 from runic_mcp.sources import Scan, is_current
 from runic_mcp.sources.permissions import import_root, permissions_files, read_permissions
 from runic_mcp.sources.python_code import PythonCode, host_import_path, stamp_python_tree
+from runic_mcp.sources.saved import SavedScan
 from runic_mcp.store.consent import Consent
 from runic_mcp.store.files import stamp, take_stamps, unchanged
 from runic_mcp.store.home import Home
+
+if TYPE_CHECKING:
+    from importlib_metadata import Distribution
 
 SOURCE = "pip"
 
@@ -26,11 +29,14 @@ SOURCE = "pip"
 class PackScanner:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._last: Scan | None = None
+        self._saved = SavedScan(home, "packs")
+        # What made a pack invalid in another process, such as a failed read, may be over.
+        self._last = saved if (saved := self._saved.scan) and all(pack.program for pack in saved.found) else None
 
     def scan(self, consent: Consent) -> Scan:
         if not (self._last and unchanged(self._last.watched_paths) and all(map(is_current, self._last.found))):
             self._last = _find_packs(self._home)
+        self._saved.update(self._last)
         return self._last
 
 
@@ -44,6 +50,8 @@ def _find_packs(home: Home) -> Scan:
     for metadata in (path for entry in host_import_path() for path in metadata_folders(Path(entry))):
         if metadata.suffix == ".dist-info" and not os.path.exists(metadata / "RECORD"):
             watched |= take_stamps([metadata])  # An installer may still be writing it.
+        if metadata.suffix == ".egg-info":  # setuptools rewrites one in place.
+            watched |= take_stamps([metadata / "entry_points.txt", metadata / "PKG-INFO"])
         if packs := _read_distribution(metadata, beside_the_host, metadata):
             by_distribution.setdefault(packs[0].location, packs)
     return Scan([pack for _, packs in sorted(by_distribution.items()) for pack in packs], watched)
@@ -66,8 +74,14 @@ def site_packages(environment: Path) -> Path | None:
     return next(environment.glob("lib/python*/site-packages"), None)
 
 
-def installed_distributions(environment: Path) -> dict[str, Distribution]:
-    return {name: Distribution.at(path) for name, path in _installed_metadata(environment).items()}
+def installed_distributions(environment: Path) -> dict[str, "Distribution"]:
+    return {name: _distribution_at(path) for name, path in _installed_metadata(environment).items()}
+
+
+def _distribution_at(metadata: Path) -> "Distribution":
+    from importlib_metadata import Distribution  # A saved scan needs none of it.
+
+    return Distribution.at(metadata)
 
 
 def _installed_metadata(environment: Path) -> dict[str, Path]:
@@ -99,12 +113,12 @@ def _invalid(pack: Found, code: str, cause: str) -> Found:
 
 def _read_distribution(metadata: Path, code: PythonCode, watched_as: Path) -> list[Found]:
     """The metadata is watched by the path that an upgrade changes."""
-    distribution = Distribution.at(metadata)
+    distribution = _distribution_at(metadata)
     try:
         if ENTRY_POINT_GROUP not in (distribution.read_text("entry_points.txt") or ""):
             return []
         record = {str(watched_as / "RECORD"): stamp(str(metadata / "RECORD"))}
-        declaration = take_stamps([metadata / "entry_points.txt"])
+        declaration = take_stamps([metadata / "entry_points.txt", metadata / "METADATA", code.python])
         entry_points = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
         fields = distribution.metadata
         name, version = fields["Name"], fields["Version"]
@@ -146,7 +160,7 @@ def _with_permissions(pack: Found, root: Path, target: str) -> Found:
         return replace(pack, program=None, problems=(Problem("permissions", str(error)),))
 
 
-def editable_project(distribution: Distribution) -> str | None:
+def editable_project(distribution: "Distribution") -> str | None:
     origin = distribution.origin
     if origin and getattr(getattr(origin, "dir_info", None), "editable", False):
         return unquote(urlsplit(origin.url).path)

@@ -48,11 +48,14 @@ class Consent:
         return found.id or self.config.get("folders", found.origin)
 
     def choices(self, package_id: str, origin: str) -> Choices:
-        choices = self.stored.get((package_id, origin)) or self._as_choices((package_id, origin), {})
+        choices = self.stored.get((package_id, origin))
         if _is_folder(origin):
             is_on = self._switches.get(origin, False) and self.config.get("folders", origin) in (None, package_id)
-            return replace(choices, enabled=is_on)
-        return replace(choices, enabled=True) if package_id == BUILTIN_ID else choices
+        else:
+            is_on = package_id == BUILTIN_ID or bool(choices and choices.enabled)
+        if not choices:
+            return Choices(is_on, reloads=self.config.get("reloads", package_id) or 0)
+        return choices if choices.enabled == is_on else replace(choices, enabled=is_on)
 
     def strength_of_claim(self, package_id: str, found: Found) -> tuple[bool, ...]:
         """Of two claims to an id, the enabled one wins, then one that works, then one that the user knows."""
@@ -76,7 +79,7 @@ class Consent:
         return [
             folder
             for folder in self._switches
-            if os.path.dirname(folder) != inside and (folder not in linked or self.config.get("added", folder))
+            if folder.rpartition("/")[0] != inside and (folder not in linked or self.config.get("added", folder))
         ]
 
     def _remember_links(self, targets: Iterable[str]) -> set[str]:

@@ -13,6 +13,7 @@ from runic_mcp.errors import RunicError
 if TYPE_CHECKING:  # The front uses this module, and cannot wait for the model to be imported.
     from runic_mcp.model import Stamp, Stamps
 
+_SECOND_NS = 10**9
 _DRAFT_SUFFIX = ".runic-draft"
 _DRAFT_NAME = re.compile(rf"\..+\.\w{{8}}{re.escape(_DRAFT_SUFFIX)}")
 
@@ -109,3 +110,20 @@ def take_stamps(paths: Iterable[str | os.PathLike[str]]) -> "Stamps":
 
 def unchanged(stamps: "Stamps") -> bool:
     return list(map(stamp, stamps)) == list(stamps.values())
+
+
+def identity(path: str) -> list[int] | None:
+    """Stricter than a stamp: it starts with the time of the last change, which no program can set back."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode]
+
+
+def is_settled(known: list[int] | None, read_ns: int) -> bool:
+    """Whether a file with this identity was last changed clearly before it was read.
+
+    A second change within one tick of a file system's clock leaves no trace. Some clocks tick every 2 s.
+    """
+    return not known or known[0] + (_SECOND_NS // 50 if known[0] % _SECOND_NS else 2 * _SECOND_NS) < read_ns

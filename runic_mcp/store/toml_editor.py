@@ -18,6 +18,8 @@ def edited(text: str, wanted: Json) -> str:
     if text.count("\r\n") == text.count("\n") > 0:  # Both libraries end the lines that they add with LF.
         return edited(text.replace("\r\n", "\n"), wanted).replace("\n", "\r\n")
     present = tomllib.loads(text)
+    if present == wanted:
+        return text
     if text == tomli_w.dumps(present):  # Nobody else has touched it, and tomlkit is slow on a large file.
         return tomli_w.dumps(wanted)
 

@@ -5,6 +5,8 @@ import json
 import sys
 from functools import partial
 
+import tomli_w
+
 from tests.benchmarks.driver import Driver
 from tests.benchmarks.measuring import PRODUCT, settings, time_command
 from tests.support.node import NODE_FOLDER, install_typescript_sdk
@@ -141,8 +143,8 @@ class Home(Sandbox):
         """Writes what `enable` would, without a process for each package. `list` then has the packs described."""
         home = self.home
         home.root.mkdir(exist_ok=True)
-        tables = (f'[packages.{name}."pip:runic-{name}"]\nenabled = true\n' for name in self.pack_ids)
-        home.config.write_text("".join(tables))
+        tables = {name: {f"pip:runic-{name}": {"enabled": True}} for name in self.pack_ids}
+        home.config.write_text(tomli_w.dumps({"version": 1, "packages": tables}))
         home.registrations.write_text(json.dumps([{"path": str(folder), "enabled": True} for folder in folders]))
         for path in (home.root, home.packages_folder, home.config, home.registrations):
             if path.exists():

@@ -1,0 +1,80 @@
+"""Keeps a source's last scan in the cache, so that a command need not read and check hundreds of packages again."""
+
+import os
+import pickle
+import sys
+import time
+import zlib
+from contextlib import suppress
+from functools import cache
+
+from runic_mcp.errors import RunicError
+from runic_mcp.model import Stamps
+from runic_mcp.sources import Scan
+from runic_mcp.sources.python_code import host_import_path
+from runic_mcp.store.files import identity, is_settled, write_atomically
+from runic_mcp.store.home import Home
+
+_HOST = os.path.dirname(os.path.dirname(__file__))
+# The code that makes what is saved.
+_CODE_FOLDERS = ("", "sources", "schemas", "store")
+
+
+class SavedScan:
+    """The source still compares the stamps. This also notices a change that leaves a stamp as it was."""
+
+    def __init__(self, home: Home, name: str) -> None:
+        self._home = home
+        # Clients may start the host with another Python or import path than the shell has.
+        launch = repr([sys.executable, sys.version, host_import_path(), os.path.realpath(home.root), str(home.root)])
+        self._path = home.cache / "scans" / f"{name}.{zlib.crc32(launch.encode()):08x}"
+        self._key = repr([launch, _code_identity(), *map(identity, host_import_path())]).encode()
+        self._started_ns: int | None = time.time_ns()
+        self.scan = self._read()
+
+    def update(self, scan: Scan) -> None:
+        """Only a process's first scan is saved, since only then is it known when each file was last looked at."""
+        started_ns, self._started_ns = self._started_ns, None
+        saved, self.scan = self.scan, None
+        if started_ns is None or (saved and _is_same(saved, scan)) or not self._home.root.is_dir():
+            return
+        identities = {path: identity(path) for path in _stamps_of(scan)}
+        if all(is_settled(known, started_ns) for known in identities.values()):
+            content = pickle.dumps((identities, scan))
+            with suppress(RunicError):
+                write_atomically(self._path, self._checksum(content) + content)
+
+    def _read(self) -> Scan | None:
+        with suppress(OSError):
+            data = memoryview(self._path.read_bytes())
+            if data[:4] == self._checksum(data[4:]):
+                identities, scan = pickle.loads(data[4:])
+                if all(_stamp_tells(known, identity(path)) for path, known in identities.items()):
+                    return Scan(*scan)
+        return None
+
+    def _checksum(self, content: bytes | memoryview) -> bytes:
+        """It fits neither a damaged file nor one that other code wrote."""
+        return zlib.crc32(content, zlib.crc32(self._key)).to_bytes(4)
+
+
+def _stamp_tells(before: list[int] | None, now: list[int] | None) -> bool:
+    """Whether a file is unchanged, or has changed in a way that its stamp shows."""
+    return before == now or not before or not now or before[1:] != now[1:]
+
+
+def _is_same(saved: Scan, scan: Scan) -> bool:
+    return saved.watched_paths == scan.watched_paths and saved.found == scan.found
+
+
+def _stamps_of(scan: Scan) -> Stamps:
+    stamps = dict(scan.watched_paths)
+    for found in scan.found:
+        stamps |= found.files | found.watched_paths
+    return stamps
+
+
+@cache
+def _code_identity() -> list[list[int] | None]:
+    folders = [os.path.join(_HOST, folder) for folder in _CODE_FOLDERS]
+    return [identity(f"{f}/{name}") for f in folders for name in sorted(os.listdir(f)) if name.endswith(".py")]
