@@ -197,7 +197,7 @@ def test_an_error_of_the_hosts_own_is_one_answer_and_a_traceback_in_its_log(box,
         "import runpy, runic_mcp.backends.python as backend\n"
         "async def fail(*_): raise KeyError('hunter2-hunter2')\n"
         f"backend._Worker.{stage} = fail\n"
-        "runpy.run_module('runic_mcp')"
+        "runpy.run_module('runic_mcp', run_name='__main__')"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([box.python, "-c", faulty, "mcp", "serve"], env=box.env, cwd=box.work, **pipes) as server:

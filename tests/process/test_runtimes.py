@@ -35,7 +35,7 @@ def test_numpy_pandas_and_matplotlib_in_a_uv_environment(host, user):
         pandas.Series(numpy.arange(4)).plot().figure.savefig(sys.argv[1])
     """
     done = host.run(environment / "bin/python", "-c", script, host.data / "plot.png", own_read=[environment, host.code])
-    assert (done.status, done.errors) == (0, "")
+    assert (done.status, done.errors) == (0, ""), done.errors
     assert (host.data / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -105,12 +105,16 @@ def test_git_has_its_config_but_no_credentials(host, user):
 def test_node_from_the_system_and_from_nvm(host, user):
     node = install(user, shutil.which("node"), "home/.nvm/versions/node/v1/bin/node")
     user.file(node.parents[1] / "lib/node/answer.js", "module.exports = 42")
+    libraries = Path(shutil.which("node")).resolve().parents[1] / "lib"
+    for library in libraries.glob("*.so*") if any(libraries.glob("libnode.so*")) else ():  # As conda builds it.
+        shutil.copy(library, node.parents[1] / "lib", follow_symlinks=False)
     script = (
         "#!/usr/bin/env node\nconsole.log(require('child_process').execSync('echo hi').toString(), process.execPath)"
     )
     tool = user.file(host.code / "tool", script, 0o755)
-    assert host.output(tool, env=with_path(user, node.parent)).split() == ["hi", str(node)]
-    assert host.output(node, "-p", "require('answer')") == "42"
+    moved = {"OPENSSL_CONF": os.devnull}  # A copy of conda's build would look in the original's folder.
+    assert host.output(tool, env=with_path(user, node.parent) | moved).split() == ["hi", str(node)]
+    assert host.output(node, "-p", "require('answer')", env=moved) == "42"
     if system_node := shutil.which("node", path=user.env["PATH"]):
         assert host.output(tool).split() == ["hi", os.path.realpath(system_node)]
 

@@ -21,8 +21,7 @@ def place(ctx: Context):
 class Machine:
     def __init__(self, user):
         self.user = user
-        # Copies, since the user will own them, and links would lead into uv's cache.
-        self.runic = user.environment("host", "--link-mode=copy", REPOSITORY) / "bin/runic"
+        self.runic = user.environment("host", REPOSITORY) / "bin/runic"
         box = self.box = Sandbox(user.root / "box")
         box.python = user.python
         self.env = {"RUNIC_HOME": str(box.home.root), "PYTHONPATH": str(box.site)}

@@ -185,7 +185,10 @@ def test_after_any_changes_the_front_says_what_the_sdk_says_or_nothing(box, seed
             path.unlink()
         truth = exchange(box, requests, *options, env=env)
         assert early.items() <= truth.items()
-        assert front_alone(box, requests, *options, env=env | {"UNRELATED": "1"}) == truth
+        if not (late := front_alone(box, requests, *options, env=env | {"UNRELATED": "1"})):
+            assert exchange(box, requests, *options, env=env) == truth  # A run that writes to the home records nothing.
+            late = front_alone(box, requests, *options, env=env | {"UNRELATED": "1"})
+        assert late == truth
 
 
 def test_a_variable_is_recorded_only_as_a_hash(box):

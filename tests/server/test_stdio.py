@@ -71,6 +71,7 @@ def test_when_the_client_closes_stdout_it_ends_quietly(box):
 
 def test_bad_lines_are_refused_in_bounded_memory_and_the_next_request_works(box):
     client = box.serve()
+    client.ask("ping")  # The front answers the opening before the rest is loaded.
     host = psutil.Process(client.process.pid)
     before = host.memory_info().rss
     client.write(b'not json\n\n\xff\xfe\n[]\n{"jsonrpc":"2.0","id":null,"method":"ping"}\n')

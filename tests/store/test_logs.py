@@ -21,9 +21,9 @@ def test_logs_hold_calls_and_stderr_but_no_argument_result_or_secret(box):
     lines = [line.split(" ", 1)[1] for line in box.run("logs").stdout.splitlines()]
     assert [re.sub(r"[\d.]+ms", "T", line) for line in lines] == [
         "a stderr token ***",
-        "a call a_run T ok",
+        "a call a_run T ok from terminal",
         "b stderr on the way out",
-        "b call b_run T failed",
+        "b call b_run T failed from terminal",
     ]
     assert [entry["package"] for entry in box.json("logs", "b", "--json")] == ["b", "b"]
     assert "There is no package nope" in box.fails("logs", "nope")

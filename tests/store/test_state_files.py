@@ -109,7 +109,8 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file_and_no_lock(box):
     box.folder("a")
     box.run("set", "a", "X=old")
     dies_before_renaming = (
-        "import os, runpy; os.fsync = lambda _: os.kill(os.getpid(), 9); runpy.run_module('runic_mcp')"
+        "import os, runpy; os.fsync = lambda _: os.kill(os.getpid(), 9)\n"
+        "runpy.run_module('runic_mcp', run_name='__main__')"
     )
     killed = subprocess.run([sys.executable, "-c", dies_before_renaming, "mcp", "set", "a", "X=new"], env=box.env)
     assert killed.returncode == -9

@@ -106,7 +106,10 @@ class User(ExitStack):
         """A uv-made environment that the user can run. With REPOSITORY as a requirement, it has `bin/runic`."""
         uv("venv", self.root / name, "--python", self.python)
         if requirements:
-            uv("pip", "install", "--python", self.root / name, *requirements)
+            # Copies, since the user will own them, and links would lead into uv's cache.
+            uv("pip", "install", "--link-mode=copy", "--python", self.root / name, *requirements)
+            for path in (self.root / name).glob("lib/**/*"):
+                self.own(path)
         return self.root / name
 
     def copy_of_source(self):

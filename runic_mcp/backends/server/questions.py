@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from anyio.lowlevel import checkpoint_if_cancelled
 from mcp import types
 
 from runic_mcp.backends import Runtime
@@ -80,6 +81,7 @@ class Questions:
         question = params.model_dump(by_alias=True, mode="json", exclude_none=True) if params else {}
         try:
             call = await (self._any_call() if method == "roots/list" else self._call_that_asked())
+            await checkpoint_if_cancelled()  # Once it is withdrawn, its own call may have ended, and left another.
             call.questions += 1
             try:
                 return await call.caller.ask(method, question)
