@@ -5,7 +5,7 @@ BENCH_VENV = build/bench
 MINIMUM_VENV = build/minimum
 PYTEST = pytest -q -n 4 --dist loadfile $(TESTS)
 
-.PHONY: demo test test-minimum check test-clients conformance soak bench new-venv
+.PHONY: demo test test-minimum check test-clients conformance soak bench screenshot new-venv
 
 demo: $(VENV)/ready
 	$(VENV)/bin/python docs/demo.py
@@ -36,6 +36,9 @@ conformance: $(VENV)/ready
 
 soak: $(VENV)/ready
 	$(VENV)/bin/python -m tests.soak
+
+screenshot: $(VENV)/ready
+	$(VENV)/bin/python docs/screenshot.py
 
 # Measures an ordinary install, not an editable one. `make bench PARTS="peers servers" BASELINE=414ca3b` picks parts,
 # and measures that git revision beside this checkout. QUICK=1 only checks that the benchmark works.

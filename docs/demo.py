@@ -62,11 +62,15 @@ async def talk(environment: dict[str, str], database: str) -> None:
         await show(client, "sqlite_query", database=database, sql="SELECT 'password=correct-horse' AS line")
 
 
-with tempfile.TemporaryDirectory(prefix="runic-demo-") as scratch:
+def scratch_environment(scratch: str) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if name.upper().startswith(PASSED_ON)}
-    variables |= {"HOME": scratch, "RUNIC_HOME": f"{scratch}/runic"}
     # A version manager's python3 shim may need the real HOME.
-    variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), variables["PATH"]])
-    set_up(variables)
-    make_database(Path(scratch, "pages.db"))
-    asyncio.run(talk(variables, f"{scratch}/pages.db"))
+    path = os.pathsep.join([str(Path(sys.executable).parent), variables["PATH"]])
+    return variables | {"HOME": scratch, "RUNIC_HOME": f"{scratch}/.runic", "PATH": path}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="runic-demo-") as scratch:
+        set_up(scratch_environment(scratch))
+        make_database(Path(scratch, "pages.db"))
+        asyncio.run(talk(scratch_environment(scratch), f"{scratch}/pages.db"))

@@ -1,3 +1,3 @@
 """The runic-mcp host. Private: authors import `plugins_sdk`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
