@@ -26,12 +26,16 @@ STOP_GRACE_SECONDS = 0.5
 
 _WATCHDOG = """
 trap '' HUP INT QUIT TERM
-all=' '
+all=' ' starting=
 while read -r change id; do
-  if [ "$change" = + ]; then all="$all$id "; else all="${all%% $id *} ${all#* $id }"; fi
+  case $change in
+    '?') starting=$id ;;
+    +) all="$all$id " starting= ;;
+    -) all="${all%% $id *} ${all#* $id }" ;;
+  esac
 done
 for id in $all; do kill -s KILL -- "-$id"; done
-[ "$all" = ' ' ] || exec "$0" -I "$1" $all
+[ "$all$starting" = ' ' ] || exec "$0" -I "$1" "$starting" $all
 """
 _WATCHDOG_IDLE_SECONDS = 2.0
 _SWEEP_DELAY_SECONDS = 0.01
@@ -175,6 +179,7 @@ class Processes:
                 writers.append(write_end)
             stderr, stdout, stdin = theirs
             channel = (stdin, stdout) if command.private_channel else ()
+            self._watchdog.expect(stderr)
             process = _start(
                 [*command.argv, *map(str, channel)],
                 command.rights,
@@ -275,6 +280,10 @@ class _Watchdog:
                 os.close(read_end)
             self._tell("+", self._sessions)
 
+    def expect(self, stderr: int) -> None:
+        """The host may die before it can name the next child, which is then found by the pipe that is its stderr."""
+        self._tell("?", {os.fstat(stderr).st_ino})
+
     def watch(self, session: int) -> None:
         self._sessions.add(session)
         self._tell("+", {session})
@@ -299,9 +308,9 @@ class _Watchdog:
             pipe.close()
             process.wait()
 
-    def _tell(self, change: str, sessions: set[int]) -> None:
-        if self._running and sessions:
-            self._running[1].write("".join(f"{change} {session}\n" for session in sessions).encode())
+    def _tell(self, change: str, numbers: set[int]) -> None:
+        if self._running and numbers:
+            self._running[1].write("".join(f"{change} {number}\n" for number in numbers).encode())
 
 
 def _start(argv: list[str], rights: Rights | None, **options: Any) -> "subprocess.Popen[bytes]":

@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -131,6 +131,14 @@ def watch_client() -> Callable[[], bool]:
         return lambda: os.getppid() != client
 
 
+def _sessions_writing_to(pipe_inode: str) -> Iterator[int]:
+    """Those whose leader has this pipe as its stderr. Only Linux tells."""
+    for pid in _all_pids() if pipe_inode else ():
+        with suppress(OSError):
+            if os.readlink(f"/proc/{pid}/fd/2") == f"pipe:[{pipe_inode}]" and os.getsid(pid) == pid:
+                yield pid
+
+
 def _all_pids() -> list[int]:
     if sys.platform == "linux":
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
@@ -162,4 +170,4 @@ def _read_proc(pid: int, name: str) -> bytes:
 
 
 if __name__ == "__main__":
-    kill_sessions(set(map(int, sys.argv[1:])))
+    kill_sessions({*map(int, sys.argv[2:]), *_sessions_writing_to(sys.argv[1])})

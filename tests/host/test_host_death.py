@@ -61,6 +61,19 @@ def test_so_does_a_call_from_the_shell(box, package_id, number):
     assert (command.wait(), command.stderr.read()) == expected
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux tells which process holds a pipe")
+def test_so_does_a_host_that_is_killed_just_after_it_has_started_a_process(box):
+    stalled = (
+        "import runpy, time, runic_mcp.process.spawn as spawn\n"
+        "spawn._Watchdog.watch = lambda *_: time.sleep(600)\n"
+        "runpy.run_module('runic_mcp', run_name='__main__')"
+    )
+    with subprocess.Popen([box.python, "-c", stalled, "mcp", "call", "f_run"], env=box.env, cwd=box.work) as host:
+        pids = pids_in(box.user / "f")
+        host.kill()
+    wait_until_gone(*pids)
+
+
 @pytest.mark.parametrize("launcher", [[], ["sh", "-c", '"$@"; exit', "launcher"]], ids=["direct", "through sh"])
 def test_a_server_ends_with_its_client_although_another_process_holds_its_pipes(box, launcher):
     if launcher and not psutil.LINUX:
