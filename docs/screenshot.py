@@ -49,7 +49,9 @@ with tempfile.TemporaryDirectory() as folder:
     (home / ".cursor/mcp.json").write_text(json.dumps(SERVERS))
     console = Console(record=True, width=COLUMNS)
     for line in COMMANDS:
-        console.print(Text.assemble(("$ ", "green"), (line, "bold")), Text.from_ansi(output_of(line, str(home))), sep="\n")
+        console.print(
+            Text.assemble(("$ ", "green"), (line, "bold")), Text.from_ansi(output_of(line, str(home))), sep="\n"
+        )
 
 # Rich's own template loads its fonts from the web.
 template = re.sub(r"(?s)@font-face {{.*?}}", "", CONSOLE_SVG_FORMAT)

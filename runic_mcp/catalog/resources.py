@@ -38,6 +38,7 @@ class Resources:
         self._by_uri: dict[str, list[Claim]] = {}
         for package, resource in self.served:
             self._by_uri.setdefault(resource.uri, []).append(Claim(package, resource, {}))
+        self._last: tuple[str | None, list[Claim]] = None, []
         self._templates = [(p, r, r.uri.partition("{")[0]) for p, r in self.served if r.is_template]
 
     def owner(self, uri: str, linked_by: Collection[str] = ()) -> Claim | None:
@@ -45,7 +46,9 @@ class Resources:
 
         A URI that nobody lists belongs to the server that named it, or else to the only one with its scheme.
         """
-        claims = self._claims(uri)
+        if uri != self._last[0]:  # A read asks twice: to be routed, and again when its turn has come.
+            self._last = uri, self._claims(uri)
+        claims = self._last[1]
         if claims[1:]:
             raise CallError(_conflict(uri, claims), "refused")
         if claims or not self._open_ended or self.claims_of_all(uri):
@@ -88,6 +91,7 @@ class Resources:
 
 @lru_cache(maxsize=4096)
 def parse_template(text: str) -> "UriTemplate | None":
+    import mcp  # noqa: F401 - Another thread may be importing it, and starting from a submodule would deadlock.
     from mcp.shared.uri_template import UriTemplate
 
     with suppress(ValueError):

@@ -45,7 +45,8 @@ def serve(front: Front | None, only: tuple[str, ...], search: bool) -> None:
 
 def _import_server() -> None:
     with importing():
-        importlib.import_module("runic_mcp.server.serve")
+        for name in ("mcp", "runic_mcp.server.serve"):  # In this order: see `parse_template`.
+            importlib.import_module(name)
 
 
 def _notices(catalog: Catalog, only: tuple[str, ...]) -> list[str]:

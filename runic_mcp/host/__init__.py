@@ -13,7 +13,6 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import TypeVar
-from weakref import WeakValueDictionary
 
 import uvloop
 
@@ -62,7 +61,7 @@ class Host:
         self.may_start_calls = asyncio.Event()
         """Cleared by a server whose client has stopped reading, so that results do not pile up."""
         self.may_start_calls.set()
-        self._queues: WeakValueDictionary[str, CallQueue] = WeakValueDictionary()
+        self._queues: dict[str, CallQueue] = {}
         self._links: dict[str, set[str]] = {}
         """The packages that have given a link to each of some URIs."""
         self.notices = Notices(self.supervisor, self.owner_of)
@@ -83,8 +82,8 @@ class Host:
             if request.uri:
                 request = await self._routed(request)
             package_id = split_name(request.name)[0]
-            queue = self._queues.get(package_id) or self._queues.setdefault(package_id, CallQueue())
             package = self.catalog.registry.by_id.get(package_id)
+            queue = self._queues.get(package_id) or self._new_queue(package_id)
             if not queue.try_enter((package.limits if package else DEFAULT_LIMITS)["max_concurrent_calls"]):
                 await self._wait_in(queue, package_id, size)
             try:
@@ -113,6 +112,11 @@ class Host:
 
     def owner_of(self, uri: str) -> Claim | None:
         return self.catalog.registry.resources.owner(uri, self._links.get(uri, ()))
+
+    def _new_queue(self, package_id: str) -> CallQueue:
+        if len(self._queues) > len(self.catalog.registry.by_id):  # A client may name any number of ids.
+            self._queues = {key: queue for key, queue in self._queues.items() if queue.is_in_use()}
+        return self._queues.setdefault(package_id, CallQueue())
 
     async def _wait_in(self, queue: CallQueue, package_id: str, size: int) -> None:
         package = self.catalog.current(package_id)

@@ -26,6 +26,9 @@ class CallQueue:
         self._running += has_room
         return has_room
 
+    def is_in_use(self) -> bool:
+        return self._running > 0
+
     def is_full(self) -> bool:
         return len(self._waiting) >= WAITING_CALLS_LIMIT or self._waiting_bytes >= WAITING_BYTES_LIMIT
 

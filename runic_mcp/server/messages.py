@@ -10,6 +10,8 @@ from pydantic_core import from_json, to_json
 from runic_mcp.model import REQUEST_LIMIT_BYTES
 from runic_mcp.process.lines import Line, find_id
 
+_WRONG_ERA = "This connection opened with initialize, so its requests may not have the 2026-07-28 envelope"
+
 
 class Refused(Exception):
     def __init__(self, line: Line, code: int, message: str) -> None:
@@ -17,12 +19,14 @@ class Refused(Exception):
         self.reply = types.JSONRPCError(jsonrpc="2.0", id=find_id(line.data), error=error)
 
 
-def parse_line(line: Line) -> types.JSONRPCMessage:
+def parse_line(line: Line, after_handshake: bool = False) -> types.JSONRPCMessage:
     """The message, or Refused with the reply to send."""
     document = _parse_json(line)
     try:
         match document:
             case {"id": _, "method": str(method)} if not method.startswith("notifications/"):
+                if after_handshake and method != "initialize" and _has_envelope(document):
+                    raise Refused(line, types.INVALID_REQUEST, _WRONG_ERA)
                 return types.JSONRPCRequest.model_validate(document, by_name=False)
             case _:
                 return types.jsonrpc_message_adapter.validate_python(document, by_name=False)
@@ -38,6 +42,11 @@ def split_batch(line: Line) -> list[tuple[types.RequestId | None, Line]]:
     lines = [Line(bytearray(to_json(member))) for member in members]
     is_request = (isinstance(member, dict) and "method" in member for member in members)
     return [(find_id(line.data) if asks else None, line) for asks, line in zip(is_request, lines, strict=True)]
+
+
+def _has_envelope(request: dict[str, Any]) -> bool:
+    meta = params.get("_meta") if isinstance(params := request.get("params"), dict) else None
+    return isinstance(meta, dict) and types.PROTOCOL_VERSION_META_KEY in meta
 
 
 def _parse_json(line: Line) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mcp.server import NotificationOptions, Server
+from mcp.server.runner import serve_loop
 
 from runic_mcp import __version__
 from runic_mcp.host import Host
@@ -30,7 +31,11 @@ async def serve(host: Host, search: bool, front: Front, stopping: asyncio.Event)
     host.start_task(_stop_with_the_client(stdio, front.client_has_gone))
     try:
         while True:
-            await server.run(stdio, stdio, server.create_initialization_options(NOTIFICATIONS))
+            options = server.create_initialization_options(NOTIFICATIONS)
+            if await stdio.opens_with_handshake():  # `run` would pass every message through one more task.
+                await serve_loop(server, stdio, stdio, lifespan_state={}, init_options=options)
+            else:
+                await server.run(stdio, stdio, options)
             if not stdio.starts_again():
                 break
     finally:

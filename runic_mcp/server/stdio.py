@@ -51,6 +51,7 @@ class Stdio:
         self._version: str | None = None
         """The revision that `initialize` asked for, or "" after an opening without it."""
         self._must_start_again = False
+        self._first: SessionMessage | Exception | None = None
         self._batches: dict[types.RequestId, _Batch] = {}
         self._has_room = has_room
         self._loop = asyncio.get_running_loop()
@@ -81,6 +82,12 @@ class Stdio:
         again, self._must_start_again = self._must_start_again, False
         return again
 
+    async def opens_with_handshake(self) -> bool:
+        """Wait for the first message, and tell whether it is `initialize`. `receive` still gives it."""
+        with suppress(anyio.EndOfStream):
+            self._first = await self.receive()
+        return bool(self._version)
+
     def has_reader(self) -> bool:
         return self._output.has_reader()
 
@@ -97,6 +104,9 @@ class Stdio:
             os.set_blocking(descriptor, blocking)
 
     async def receive(self) -> SessionMessage | Exception:
+        if first := self._first:
+            self._first = None
+            return first
         while not self._stopping:
             if self._lines and self._can_take_more():
                 line = self._take_line()
@@ -104,7 +114,7 @@ class Stdio:
                     if self._version == _BATCH_VERSION and line.data.lstrip().startswith(b"["):
                         self._open_batch(line)
                         continue
-                    message = parse_line(line)
+                    message = parse_line(line, after_handshake=bool(self._version))
                 except Refused as refusal:
                     self._write(refusal.reply)
                     continue

@@ -153,7 +153,10 @@ def _read_distribution(metadata: Path, code: PythonCode, watched_as: Path) -> li
 def _with_permissions(pack: Found, root: Path, target: str) -> Found:
     assert isinstance(pack.program, PythonCode)
     if pack.program.project or not pack.program.environment:  # What `install` has copied is never edited.
-        pack = replace(pack, files=pack.files | take_stamps(permissions_files(root, target)))
+        stamps = take_stamps(permissions_files(root, target))
+        # Each of `files` costs every call a `stat`, so a missing one is among them only while the pack is edited.
+        files = {path: known for path, known in stamps.items() if known or pack.program.project}
+        pack = replace(pack, files=pack.files | files, watched_paths=pack.watched_paths | stamps)
     try:
         return replace(pack, permissions=read_permissions(root, target))
     except RunicError as error:

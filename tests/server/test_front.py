@@ -262,6 +262,20 @@ def test_the_first_calls_worker_starts_while_the_sdk_loads(box):
     assert [int(client.text_of(call))] == pids == pids_in(box.root / "pids")
 
 
+def test_a_template_can_be_described_while_the_sdk_loads(box):
+    write_pack(box, "{word}", "2.0")
+    source = box.site / "runic_p.py"
+    source.write_text(source.read_text().replace("def note()", "def note(word)"))
+    (box.root / "pids").write_text("")
+    server = held(box, "mcp.server")
+    wait_until_held(box)
+    pids_in(box.root / "pids")
+    eventually(lambda: all(p.cpu_percent(0.2) == 0 for p in psutil.Process(server.pid).children()))
+    release(box)
+    replies = by_id(server.communicate(opening(False))[0])
+    assert replies["resources/templates/list"]["result"]["resourceTemplates"][0]["uriTemplate"] == "note://{word}"
+
+
 @pytest.mark.parametrize(
     ("at", "number"), [("click", signal.SIGINT), ("mcp.server", signal.SIGTERM), ("mcp.server", signal.SIGKILL)]
 )

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from runic_mcp.process.lines import Line, LineSplitter
 from runic_mcp.server.messages import Refused, parse_line
-from tests.support.client import HANDSHAKE, encode
+from tests.support.client import HANDSHAKE, MODERN_ENVELOPE, encode
 from tests.support.waiting import eventually, pids_in, wait_until_gone
 
 OPENING = encode("initialize", HANDSHAKE, 0) + encode("notifications/initialized")
@@ -159,3 +159,9 @@ def test_on_sigterm_an_open_subscription_gets_its_result(box):
     client.process.terminate()
     assert "result" in client.reply(2)
     assert client.finish() == 0
+
+
+def test_a_request_of_the_new_era_is_refused_after_a_handshake(box):
+    client = box.serve()
+    assert client.refusal("tools/list", _meta=MODERN_ENVELOPE)["code"] == -32600
+    assert "p_echo" in client.tools()
