@@ -19,7 +19,7 @@ SERVERS = {"mcpServers": {"git": {"command": "mcp-server-git"}}}
 COMMANDS = [
     "runic mcp import --client cursor --yes",
     "runic mcp sandbox git --read ~/projects",
-    "runic mcp new greeter --kind python >/dev/null",
+    "runic mcp new greeter --kind python",
     "runic mcp add ./greeter",
     "runic mcp call greeter_hello name=Ada",
     "runic mcp list 'git_diff*' greeter",
