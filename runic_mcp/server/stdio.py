@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import anyio
 from mcp import types
@@ -19,6 +19,7 @@ from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
 from runic_mcp.process.lines import Line, LineSplitter
 from runic_mcp.process.pipes import PipeReader, PipeWriter
+from runic_mcp.process.streams import MessageStream
 from runic_mcp.server.front import Handover
 from runic_mcp.server.messages import Refused, encode_line, parse_line, split_batch
 from runic_mcp.server.recorder import Recorder
@@ -40,7 +41,7 @@ class _Batch(NamedTuple):
     answers: list[bytes]
 
 
-class Stdio:
+class Stdio(MessageStream[SessionMessage | Exception]):
     def __init__(
         self, has_room: asyncio.Event, before_ending: Callable[[], None], handover: Handover, recorder: Recorder
     ) -> None:
@@ -145,24 +146,6 @@ class Stdio:
         else:
             await self._has_room.wait()  # Nothing else bounds notifications.
             self._write(message)
-
-    async def __anext__(self) -> SessionMessage | Exception:
-        try:
-            return await self.receive()
-        except anyio.EndOfStream:
-            raise StopAsyncIteration from None
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-    async def aclose(self) -> None:
-        """The SDK closes each direction apart. The descriptors stay open until `close`."""
 
     def _on_data(self, data: bytes) -> None:
         self._input_ended = not data

@@ -9,7 +9,7 @@ import shutil
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Self
+from typing import Any
 
 import anyio
 from mcp import MCPError, types
@@ -23,6 +23,7 @@ from runic_mcp.model import Package
 from runic_mcp.process.environment import package_environment
 from runic_mcp.process.lines import Line, LineSplitter, find_id
 from runic_mcp.process.spawn import Child, Command
+from runic_mcp.process.streams import MessageStream
 from runic_mcp.sources.servers import MountedServer, filled_in
 
 _EXIT_PATIENCE_SECONDS = 0.3
@@ -109,7 +110,7 @@ async def _connect_process(runtime: Runtime, server: MountedServer) -> AsyncIter
         await asyncio.wait([child.exited], timeout=_STOP_GRACE_SECONDS + 1)
 
 
-class _Stdio(Transport):
+class _Stdio(Transport, MessageStream[SessionMessage]):
     """Both of the SDK's streams. What is not a message, such as a banner, goes to the log."""
 
     child: Child
@@ -159,24 +160,6 @@ class _Stdio(Transport):
         self.child.input.write(
             to_json(item.message.__dict__ if _is_plain(item.message) else _dumped(item.message)) + b"\n"
         )
-
-    async def __anext__(self) -> SessionMessage:
-        try:
-            return await self.receive()
-        except anyio.EndOfStream:
-            raise StopAsyncIteration from None
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        return
-
-    async def aclose(self) -> None:
-        return
 
     def _parsed(self, line: Line) -> types.JSONRPCMessage | None:
         start = found.start() if (found := _MESSAGE_START.search(line.data)) else 0
