@@ -4,8 +4,10 @@ import inspect
 import json
 import pty
 import re
+import shutil
 import subprocess
 from pathlib import Path
+from typing import get_args
 
 import click
 import pytest
@@ -13,14 +15,19 @@ import pytest
 import plugins_sdk
 from plugins_sdk import hookspecs, testing
 from runic_mcp.cli.main import mcp
+from runic_mcp.errors import Outcome
+from runic_mcp.process.sandbox import can_confine
 from runic_mcp.sources.manifest import MANIFEST_KEYS, TOOL_KEYS
 from runic_mcp.store.config import CHOICE_RULES
 from runic_mcp.store.consent import Consent
+from tests.support.confinement import require_confinement
 from tests.support.sandbox import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
 BLOCK = re.compile(r"(?:(Append this to )?`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-ANSWER = re.compile(r"(?<=\[y/N\] ).*\n")
+ANSWER = re.compile(r"(?:(?<=\[y/N\] )|(?<=\[y/N\]: )).*\n")
+# A log line's time and duration, and an example's version.
+VARYING = re.compile(r"^[\d-]+T[\d:.]+Z|[\d.]+(?=ms )|(?<= )\d+\.\d+\.\d+\b", re.MULTILINE)
 REFERENCE = (DOCS / "sdk.md").read_text()
 HOOKS = {name: hook for name, hook in vars(hookspecs).items() if name.startswith("runic_")}
 
@@ -33,16 +40,17 @@ def run_as_shown(box, command, shown):
         print(*ANSWER.findall(shown), sep="", end="", file=keys, flush=True)
         streams = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run(["sh", "-ec", command], cwd=box.work, env=environment, text=True, **streams)
-    pattern = ".*".join(map(re.escape, ANSWER.sub("", shown).strip().split("…")))
+    expected = VARYING.sub("…", ANSWER.sub("", shown))
+    expected = expected.replace("/home/ada/runic-mcp", str(box.work)).replace("/home/ada", str(box.user))
+    if can_confine() is not None:
+        expected = re.sub("It is confined.*", "It …", expected)
+    pattern = ".*".join(map(re.escape, expected.strip().split("…")))
     assert re.fullmatch(pattern, done.stdout.strip(), re.DOTALL), f"$ {command}\n{done.stdout}"
     assert done.returncode == shown.startswith("Error:"), f"$ {command}\n{done.stdout}"
 
 
-@pytest.mark.parametrize(
-    ("page", "picture", "start"),
-    [("writing-packs.md", "chart.png", b"\x89PNG"), ("writing-folder-packages.md", "badge.svg", b"<svg")],
-)
-def test_a_tutorial_runs_as_written(box, page, picture, start):
+def run_page(box, page):
+    """Run the page's commands, and write its files, in order."""
     for appending, path, language, code in BLOCK.findall((DOCS / page).read_text()):
         if language == "sh":
             run_as_shown(box, code, "…")
@@ -51,10 +59,32 @@ def test_a_tutorial_runs_as_written(box, page, picture, start):
                 run_as_shown(box, *step.split("\n", 1))
         else:
             assert path, f"a {language} block does not say which file it is"
-            (box.work / path).parent.mkdir(exist_ok=True)
-            with (box.work / path).open("a" if appending else "w") as file:
-                file.write(code)
+            file = box.user / path.removeprefix("~/") if path.startswith("~/") else box.work / path
+            file.parent.mkdir(exist_ok=True)
+            with file.open("a" if appending else "w") as stream:
+                stream.write(code)
+
+
+@pytest.mark.parametrize(
+    ("page", "picture", "start"),
+    [("writing-packs.md", "chart.png", b"\x89PNG"), ("writing-folder-packages.md", "badge.svg", b"<svg")],
+)
+def test_a_tutorial_runs_as_written(box, page, picture, start):
+    run_page(box, page)
     assert (box.work / picture).read_bytes().startswith(start)
+
+
+def test_the_first_page_runs_as_written(box):
+    require_confinement()
+    for name in ("git", "sqlite", "policy"):
+        shutil.copytree(REPOSITORY / "example_plugins" / name, box.work / "example_plugins" / name)
+    run_page(box, "using-tools.md")
+    assert [row[0] for row in box.rows()] == ["runic_limits", "runic_health", "policy"]
+
+
+def test_the_page_on_importing_runs_as_written(box):
+    run_page(box, "importing.md")
+    assert list(json.loads((box.user / ".cursor/mcp.json").read_text())["mcpServers"]) == ["runic"]
 
 
 def public(thing):
@@ -138,9 +168,14 @@ def test_the_example_config_is_valid_and_complete(box):
     assert [key for key in CHOICE_RULES if f"\n{key} = " not in text] == []
 
 
+def test_the_outcomes_of_a_logged_call_are_documented():
+    section = (DOCS / "cli.md").read_text().partition("## Log lines")[2]
+    assert [outcome for outcome in get_args(Outcome) if f"`{outcome}`" not in section] == []
+
+
 def test_links_between_pages_lead_somewhere():
     broken = []
-    for page in [REPOSITORY / "README.md", *DOCS.glob("*.md")]:
+    for page in [REPOSITORY / "README.md", *DOCS.glob("*.md"), *REPOSITORY.glob("example_plugins/*/README.md")]:
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / target if target else page
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if path.is_file() else []
