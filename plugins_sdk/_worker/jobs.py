@@ -108,7 +108,7 @@ class Job:
     def _find(self, functions: Mapping[str, T], request: Json) -> T:
         self._limit = request["limit"]
         if request["name"] not in functions:
-            raise Fault(f"it no longer has {request['name']}; run `runic mcp reload` to describe it afresh")
+            raise Fault(f"it no longer has {request['name']}; run `runic mcp reload` to update its list of tools")
         return functions[request["name"]]
 
     def _report(self, done: float, total: float | None, message: str | None) -> None:

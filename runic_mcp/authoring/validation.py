@@ -100,5 +100,5 @@ async def _check_folder(host: Host, folder: Path) -> list[Finding]:
         findings += code_findings
         if description and is_sound("tools", "settings") and (lagging := lagging_entries(manifest, description)):
             fix = f"run: runic mcp manifest {shlex.quote(str(folder))}"
-            findings.append(Finding("error", MANIFEST_NAME, f"it lags the code in {', '.join(lagging)}; {fix}"))
+            findings.append(Finding("error", MANIFEST_NAME, f"it differs from the code in {', '.join(lagging)}; {fix}"))
     return findings + list(portability_findings(MANIFEST_NAME, str(manifest.get("id", "")), manifest.get("tools")))

@@ -25,9 +25,11 @@ from runic_mcp.store.home import Home
     "variables",
     metavar="NAME[=VALUE]",
     multiple=True,
-    help="A setting for the command. NAME alone takes this shell's value, or asks.",
+    help="A variable for the server. NAME alone takes this shell's value, or asks for one.",
 )
-@click.option("--cwd", metavar="DIR", type=click.Path(exists=True, file_okay=False), help="Where the command runs.")
+@click.option(
+    "--cwd", metavar="DIR", type=click.Path(exists=True, file_okay=False), help="The folder in which the server runs."
+)
 @click.option("--url", metavar="URL", help="The address of a remote server.")
 @click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="A header for the remote server.")
 @click.option("--roots", is_flag=True, help="Let the server ask your client for its folders.")
@@ -36,7 +38,7 @@ from runic_mcp.store.home import Home
     "--load-timeout",
     metavar="SECONDS",
     type=click.FloatRange(0, 1e9, min_open=True),
-    help="How long the server may take to start, in place of 60.",
+    help="How long the server may take to start. The default is 60.",
 )
 @sandbox_options
 def add(
@@ -53,8 +55,8 @@ def add(
 ) -> None:
     """Add a folder package or an existing MCP server, and enable it.
 
-    A folder is registered where it is. A server is started once, to see what it offers, and from then on only when it
-    is used.
+    A folder is registered where it is. A server is started now, to see what it offers, and from then on only
+    when it is used.
 
     \b
     Examples:
@@ -111,7 +113,7 @@ def _header(text: str) -> tuple[str, str]:
 @click.command()
 @click.option("--open", "reveal", is_flag=True, help="Also show it in the file manager.")
 def folder(reveal: bool) -> None:
-    """Print the folder in which packages are discovered.
+    """Print the folder in which packages are found without `add`.
 
     \b
     Example:

@@ -37,7 +37,7 @@ _EXAMPLE = """Give one object in single quotes, such as '{"name": "Ada"}', or pa
 _output_option = click.option(
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Save the result, or its pictures and files, there.",
+    help="Save the result, or its pictures and files, to FILE.",
 )
 
 
@@ -49,8 +49,8 @@ _output_option = click.option(
 def call(tool: str, words: tuple[str, ...], output: Path | None, as_json: bool) -> None:
     """Call a tool as a client would, and print its result.
 
-    Arguments are one JSON object, - to read it from stdin, or pairs whose values are read as the tool's schema
-    asks. --json prints the whole MCP result.
+    Give the arguments as NAME=VALUE pairs, as one JSON object, or as - to read that object from stdin. A pair's
+    value is converted to the type that the tool expects. --json prints the whole MCP result.
 
     \b
     Example:

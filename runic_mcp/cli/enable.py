@@ -32,11 +32,11 @@ _SERVERS_LET_GO_SECONDS = 1.5
 @click.command()
 @click.argument("names", metavar="ID|TOOL...", nargs=-1, required=True, shell_complete=ids_and_tools)
 @click.option(
-    "--pass-env", metavar="GLOB", multiple=True, help="Pass it the host's variables that match. May be repeated."
+    "--pass-env", metavar="GLOB", multiple=True, help="Grant it the environment variables that match. May be repeated."
 )
 @click.option("--guard", is_flag=True, help="Let it see, deny and change the calls of every package.")
 @click.option(
-    "--pin/--no-pin", default=None, help="Hold back its new or changed definitions until you enable it again."
+    "--pin/--no-pin", default=None, help="Hide its new or changed tools from clients until you enable it again."
 )
 @click.option("--roots/--no-roots", default=None, help="Let a mounted server ask your client for its folders.")
 @click.option("--sampling/--no-sampling", default=None, help="Let a mounted server use your client's model.")
@@ -53,7 +53,7 @@ def enable(
     """Switch on packages, or single tools.
 
     A package that declares its permissions is confined to them. Any other runs with your own access to files and the
-    network, unless you give --sandbox. A glob such as 'git_*' names tools.
+    network, unless you give --sandbox. A glob such as 'git_*' matches tools.
 
     \b
     Example:
@@ -61,7 +61,7 @@ def enable(
     """
     has_options = pass_env or guard or (pin, roots, sampling, grants) != (None,) * 4
     if has_options and (names[1:] or "_" in names[0]):
-        raise click.UsageError("The options are for a package, not for one tool or for several packages.")
+        raise click.UsageError("The options are for a package. Give the id of just one, and no tool.")
     passed_on = {kind: is_on for kind, is_on in {"roots": roots, "sampling": sampling}.items() if is_on is not None}
     _each(names, partial(_enable, pass_env=pass_env, guard=guard, pin=pin, passed_on=passed_on, grants=grants))
 
@@ -84,7 +84,7 @@ def _enable(
     if failure := _describe_afresh(catalog, name):
         if not _is_described(catalog.registry.package(name)):
             raise _enabled_but_broken(name, failure, guard)
-        tell(f"It keeps the tools that it had, although just now {failure}")
+        tell(f"It keeps its earlier list of tools, because just now {failure}")
     if pin is not None or catalog.registry.package(name).choices.pinned is not None:
         for accepted in pin_package(catalog, name, pin is not False):
             tell(f"Accepted: {accepted}")
@@ -97,7 +97,7 @@ def disable(names: tuple[str, ...]) -> None:
     """Switch off packages, or single tools.
 
     A package also loses the variables that it was granted, and stops being a guard. Its settings and its sandbox stay.
-    A glob such as 'git_*' names tools, and one with no underscore names packages.
+    A glob with an underscore, such as 'git_*', matches tools. One with none matches packages.
 
     \b
     Example:
@@ -117,9 +117,9 @@ def _disable(name: str) -> None:
 @click.command()
 @click.argument("package_id", metavar="ID", shell_complete=package_ids)
 def reload(package_id: str) -> None:
-    """Describe a package again, and restart it in every server.
+    """Read a package's tools again, and restart it for every client.
 
-    Use it after a change that the host cannot see, such as an upgrade of a library. Calls in flight finish first.
+    Use it after a change that the host cannot see, such as an upgrade of a library. Running calls finish first.
 
     \b
     Example:

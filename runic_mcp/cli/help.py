@@ -27,7 +27,7 @@ def help_command(context: click.Context, words: tuple[str, ...]) -> None:
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script that completes verbs, ids and tools.
+    """Print the script that completes commands, ids and tools.
 
     \b
     Example, for ~/.zshrc:

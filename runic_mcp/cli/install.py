@@ -31,7 +31,9 @@ T = TypeVar("T")
 _UNKNOWN = "cannot be known without building"
 
 _dry_run_option = click.option(
-    "--dry-run", is_flag=True, help="Show its version, source, dependencies and permissions. None of its code runs."
+    "--dry-run",
+    is_flag=True,
+    help="Only show the version, source, dependencies and permissions. Run no code of the pack.",
 )
 
 
@@ -44,8 +46,8 @@ def install(spec: str, editable: bool, dry_run: bool, grants: Permissions | None
     """Install a pack in an environment of its own, and enable it.
 
     SPEC is a name on your package index, a wheel, an sdist, a project's folder or a git URL, with extras if you like.
-    A pack that is installed already is replaced, and keeps its switch, settings and grants. With --sandbox, its build
-    is confined too.
+    A pack that is installed already is replaced, and keeps its settings and grants. If it was disabled, it stays so.
+    With --sandbox, its build is confined too.
 
     \b
     Example:
@@ -70,8 +72,8 @@ def install(spec: str, editable: bool, dry_run: bool, grants: Permissions | None
 def upgrade(names: tuple[str, ...], dry_run: bool) -> None:
     """Upgrade packs from where they came.
 
-    With no ID, it upgrades them all. A pack keeps its switch, settings and grants, and one that is up to date is left
-    alone. One failure does not stop the others.
+    With no ID, it upgrades them all. A pack keeps its settings and grants, and a disabled pack stays disabled.
+    A pack that is up to date is left alone. One failure does not stop the others.
 
     \b
     Example:
@@ -94,7 +96,7 @@ def upgrade(names: tuple[str, ...], dry_run: bool) -> None:
             failed.append(name)
             tell(f"Error: {error}")
     if failed:
-        raise RunicError(f"It failed for {', '.join(failed)}.") if len(names or installed) > 1 else SystemExit(1)
+        raise RunicError(f"Could not upgrade {', '.join(failed)}.") if len(names or installed) > 1 else SystemExit(1)
 
 
 def ask_for_required_settings(catalog: Catalog, package_id: str) -> None:

@@ -25,7 +25,7 @@ _KINDS = ("tools", "resources", "prompts")
 
 @click.command("list")
 @click.argument("globs", metavar="[GLOB]...", nargs=-1, shell_complete=ids_and_tools)
-@click.option("-l", "--long", "is_long", is_flag=True, help="In a pipe too, show versions, sources and access.")
+@click.option("-l", "--long", "is_long", is_flag=True, help="Show versions and access, as on a terminal.")
 @json_option
 def list_packages(globs: tuple[str, ...], is_long: bool, as_json: bool) -> None:
     """List the built-in tools, every package, and its tools.

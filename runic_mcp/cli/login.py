@@ -26,8 +26,10 @@ from runic_mcp.store.secrets import Secrets
 @click.command()
 @click.argument("package_id", metavar="ID", shell_complete=package_ids)
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
-@click.option("--scope", "scopes", metavar="SCOPE", multiple=True, help="Ask for this, not for what it suggests.")
-@click.option("--client-id", metavar="ID", help="A client that you registered with the authorization server.")
+@click.option(
+    "--scope", "scopes", metavar="SCOPE", multiple=True, help="An OAuth scope, in place of the server's own choice."
+)
+@click.option("--client-id", metavar="ID", help="The id of an OAuth client that you registered yourself.")
 @click.option(
     "--client-secret",
     metavar="[SECRET]",
@@ -47,7 +49,7 @@ def login(
 ) -> None:
     """Log in to a remote server, in a browser.
 
-    The browser may be on another machine. Running servers use the login at once, and renew it by themselves.
+    The browser may be on another machine. Connected clients use the login at once, and the host renews it.
 
     \b
     Example:

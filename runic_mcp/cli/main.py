@@ -85,7 +85,10 @@ class _Verbs(click.Group):
 @click.version_option(__version__, message="runic-mcp %(version)s")
 @click.pass_context
 def mcp(context: click.Context) -> None:
-    """Serve your packages and MCP servers to AI clients as one MCP server."""
+    """Serve all your packages to AI clients as one MCP server.
+
+    A package is a folder with a program, a Python pack, or an MCP server that you have mounted.
+    """
     if context.invoked_subcommand != "serve":  # A command ends before its garbage matters.
         gc.set_threshold(200_000)
         context.call_on_close(gc.freeze)

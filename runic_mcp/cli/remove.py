@@ -25,10 +25,10 @@ from runic_mcp.store.home import Home
 @click.argument("name", metavar="ID|PATH", shell_complete=package_ids)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 def remove(name: str, yes: bool) -> None:
-    """Drop a registered folder, or delete an installed pack.
+    """Remove a folder package, a pack or a mounted server.
 
-    A folder keeps its files and settings. A pack's environment and settings are deleted. It says what
-    goes, and on a terminal it asks before it deletes anything.
+    A folder package is only taken off the list, and keeps its files and settings. A pack or a server is deleted
+    with its settings, so on a terminal you are asked first.
 
     \b
     Example:

@@ -34,7 +34,7 @@ def _grant_options(command: Callable[..., None]) -> Callable[..., None]:
 def sandbox_options(command: Callable[..., None]) -> Callable[..., None]:
     """The command gets `grants`, which is None unless the user confines the package."""
 
-    @click.option("--sandbox", is_flag=True, help="Confine it before any of its code runs. The next three imply this.")
+    @click.option("--sandbox", is_flag=True, help="Confine it before it runs. --read, --write and --network do so too.")
     @_grant_options
     @wraps(command)
     def with_grants(sandbox: bool, read: tuple[str, ...], write: tuple[str, ...], network: bool, **others: Any) -> None:
@@ -46,7 +46,7 @@ def sandbox_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("package_id", metavar="ID", shell_complete=package_ids)
 @_grant_options
-@click.option("--reset", is_flag=True, help="First withdraw all that you have granted it.")
+@click.option("--reset", is_flag=True, help="Take back the files and network that you granted before.")
 @click.option("--off", is_flag=True, help="Give it full access.")
 def sandbox(
     package_id: str, read: tuple[str, ...], write: tuple[str, ...], network: bool, reset: bool, off: bool
@@ -74,7 +74,7 @@ def report_access(package: Package, subject: str = "It") -> None:
         return
     if package.choices.sandbox.mode == "unavailable":
         reason = why_not_confined() or "it could not when the package was enabled"
-        tell(f"{subject} {access}. It declares less, but this machine cannot confine a package: {reason}")
+        tell(f"{subject} {access}. It asks for less, but this machine cannot confine a package: {reason}")
     else:
         tell(f"{subject} {access}.")
     if notice := widening_notice(package):

@@ -19,8 +19,8 @@ from runic_mcp.model import Package
 def set_command(package_id: str, assignments: tuple[str, ...]) -> None:
     """Store settings or limits of a package.
 
-    If the package rejects one of the values, none is stored. A NAME alone is read from a hidden prompt or from stdin,
-    which keeps a secret out of the shell's history. `runic mcp show ID` lists the package's limits.
+    If the package rejects one of the values, none is stored. If you give only a NAME, the value is asked for or read
+    from stdin, which keeps a secret out of the shell's history. `runic mcp show ID` lists the package's limits.
 
     \b
     Example:
@@ -79,6 +79,6 @@ def _check(catalog: Catalog, package_id: str, names: list[str]) -> None:
     package = catalog.registry.package(package_id)
     for name in names:
         if package.settings.get(name) != package.choices.settings.get(name):
-            tell(f"{name} is also granted from the environment, and that value comes first.")
+            tell(f"{name} is also granted from the environment, and that value overrides this one.")
     if problem := package.choices.enabled and (package.problem or settings_problem(package)):
         tell(f"Package {package_id} cannot run: {problem}")

@@ -102,7 +102,7 @@ def _print_package(facts: dict[str, Any]) -> None:
         ["Access", facts["access"] and f"It {facts['access']}."],
         ["Pinned", "yes" if facts["pinned"] else ""],
         ["Guard", "yes" if facts["guard"] else ""],
-        ["Grants", " ".join(facts["passEnv"]) or "none"],
+        ["Grants", " ".join(facts["passEnv"]) or "no variables"],
         ["Limits", ", ".join(f"{key} = {value:.10g}" for key, value in facts["limits"].items() if value)],
         ["Config", facts["configTable"]],
     ]

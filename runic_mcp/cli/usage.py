@@ -97,7 +97,7 @@ def import_command(file: BinaryIO, as_json: bool) -> None:
 @usage.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
 def statusline(command: tuple[str, ...]) -> None:
-    """Be Claude Code's status line, and record its limits.
+    """Record the limits that Claude Code gives its status line.
 
     Prints a short line. To keep a status line that you already have, name its command: it gets the same input.
 

@@ -64,7 +64,7 @@ def _check(package: Package, failure: str | None) -> Iterator[Finding]:
         yield Finding("warning", package.id, notice)
     if package.choices.sandbox.mode == "unavailable" and not why_not_confined():
         fix = f"This machine can now confine it. Run: runic mcp enable {package.id}"
-        yield Finding("warning", package.id, f"it has full access, although it declares less. {fix}")
+        yield Finding("warning", package.id, f"it has full access, although it asks for less. {fix}")
     if package.offer.guard_hooks and not package.choices.guard:
         yield Finding("warning", package.id, f"its guard hooks are off. Run: runic mcp enable {package.id} --guard")
     elif not problems:
@@ -95,7 +95,7 @@ def _check_sandbox(packages: list[Package]) -> Iterator[Finding]:
     enabled = [package for package in packages if package.choices.enabled and package.found.program]
     confined = [package.id for package in enabled if permissions_of(package) is not None]
     if not (reason := why_not_confined()):
-        yield Finding("ok", "sandbox", "a confined process could read its grant, and nothing beside it")
+        yield Finding("ok", "sandbox", "a confined process could read a granted file, and not the one beside it")
         yield Finding("ok", "sandbox", " ".join(["This system cannot enforce everything.", *unenforced()]))
     elif confined:
         fix = "To give one full access, run: runic mcp sandbox ID --off"

@@ -52,7 +52,7 @@ class Confinement:
 
     def reason_to_restart(self, failure: str) -> str | None:
         path = self._entries.newer_path(failure, self._folder) if self._entries else None
-        return path and f"{path} is newer than the sandbox of {self._id}, which has now been renewed. Try again."
+        return path and f"{path} was created after {self._id} started, so its sandbox was renewed. Try again."
 
     def advice(self, failure: str, is_stored: bool, at_start: bool) -> str | None:
         """`is_stored` is false for a package that is being added, so that `sandbox` cannot name it yet."""

@@ -170,7 +170,7 @@ class Supervisor:
             with instance:
                 description = await self._description_of(instance)
         except CallError as error:
-            instance.log(f"It could not be described again: {error}")
+            instance.log(f"Its tools could not be read again: {error}")
             return
         if not instance.is_retired:
             self.catalog.descriptions.put(instance.package, description)

@@ -120,7 +120,7 @@ class Builder:
             return
         root = Path(source.location) if source.kind == "folder" else self.unpack(source)
         if not root:
-            self.notes.append("Its files could not be fetched for a look at uv.lock, so that is not used.")
+            self.notes.append("Its files could not be fetched to look for a uv.lock, so no lock file is used.")
             return
         self.tree = root / source.subdirectory()
         self.project = read_pyproject(self.tree).get("project", {})

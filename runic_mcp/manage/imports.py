@@ -199,14 +199,18 @@ class Importer:
             self._catalog.rebuild()
             one.has_answered = self._hide_tools(one)
         elif self.new_rules(one):
-            one.notices.append(f"After you enable {one.id}, import again, to hide the tools that its client has off.")
+            one.notices.append(
+                f"After you enable {one.id}, import again, to disable the tools that are off in its client."
+            )
 
     def _hide_tools(self, one: Import) -> bool:
         """Apply the rules that have not been applied yet. False if the server has not said which tools it has."""
         all_rules, package = self.new_rules(one), self._catalog.registry.package(one.id)
         if not isinstance(package.state, Ready) or package.state.is_provisional:
             if all_rules:
-                one.notices.append(f"Some tools of {one.id} were off, so all are held back until you import again.")
+                one.notices.append(
+                    f"Its client has some tools of {one.id} off, so all are held back until you import again."
+                )
             return False
         if all_rules:
             offer, key = package.offer.unpinned or package.offer, (package.id, package.origin)

@@ -142,7 +142,9 @@ def installed_source(home: Home, distribution: str) -> PackSource:
         return PackSource(**record | {"extras": tuple(record["extras"])})
     installed = installed_distributions(environment)
     if distribution not in installed:
-        raise RunicError(f"Nothing tells where {distribution} came from. Install it with: runic mcp install SPEC")
+        raise RunicError(
+            f"There is no record of where {distribution} came from. Install it with: runic mcp install SPEC"
+        )
     source = _source_in_metadata(installed[distribution])
     return as_installed(replace(source, extras=_installed_extras(distribution, installed)), installed[distribution])
 

@@ -31,7 +31,7 @@ def enable_package(
         if isinstance(package.state, Invalid):
             raise RunicError(f"Package {package.id} is invalid: {package.state.reason}")
         if passed_on and package.found.source != servers.SOURCE:
-            raise RunicError(f"--roots and --sampling are for a mounted server, and {package.id} is none.")
+            raise RunicError(f"--roots and --sampling are for a mounted server, and {package.id} is not one.")
         _consent_to_access(catalog, consent, package, pass_env, grants)
         if passed_on:
             consent.pass_on(package.id, **passed_on)
@@ -41,7 +41,7 @@ def enable_package(
 def disable_package(catalog: Catalog, package_id: str) -> None:
     """Switch off every claim to the id, even of packages that are gone."""
     if package_id == BUILTIN_ID:
-        raise RunicError("The built-in package stays on. Switch off a tool of it with: runic mcp disable runic_limits")
+        raise RunicError("The built-in package stays on. To switch off its tools, run: runic mcp disable 'runic_*'")
     with catalog.editing() as consent:
         known = catalog.consent
         origins = {found.origin for found in catalog.registry.found() if known.id_of(found) == package_id}

@@ -129,7 +129,9 @@ def self_test() -> str | None:
         return f"a confined process could not be run: {error}"
     if "denied" in done.stdout:
         return "a confined process read a file that it was not granted"
-    return None if done.stdout == "granted" else f"a confined process could not read its grant: {done.stderr.strip()}"
+    return (
+        None if done.stdout == "granted" else f"a confined process could not read a granted file: {done.stderr.strip()}"
+    )
 
 
 def explain_denial(text: str, rights: Rights, folder: str | None = None) -> Denial | None:

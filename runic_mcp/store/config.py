@@ -75,7 +75,9 @@ _FORMAT = FileFormat(
         }
     }
 )
-_START_AFRESH = f"to start afresh, without your guards and settings, make its only line: version = {FORMAT_VERSION}"
+_START_AFRESH = (
+    f"to start afresh, without your guards and settings, make this its only line: version = {FORMAT_VERSION}"
+)
 
 
 class Config:

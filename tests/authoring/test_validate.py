@@ -38,7 +38,7 @@ def test_all_problems_come_at_once_with_file_and_field(box):
 def test_a_manifest_that_lags_its_code_is_an_error_until_it_is_written(box):
     folder = box.folder("p", module="tools.py", homepage="kept")
     (folder / "tools.py").write_text(MODULE)
-    assert "it lags the code in run, hello; run: runic mcp manifest" in findings(box, "p", status=1)[0]
+    assert "it differs from the code in run, hello; run: runic mcp manifest" in findings(box, "p", status=1)[0]
     box.run("manifest", folder)
     assert findings(box, "p", status=0) == []
     manifest = json.loads((folder / "runic-mcp-plugin.json").read_text())

@@ -83,7 +83,7 @@ def test_a_pack_that_holds_a_lock_keeps_working_while_others_fail_to_start_it(bo
     assert "BlockingIOError" in second.error("p_pid")
     assert "BlockingIOError" in box.fails("call", "p_pid")
     assert "BlockingIOError" in box.run("doctor", status=1).stdout
-    assert "keeps the tools that it had" in box.run("enable", "p").stderr
+    assert "keeps its earlier list of tools" in box.run("enable", "p").stderr
     assert ["p_pid" in client.tools() for client in (first, second)] == [True, True]
     assert first.call("p_pid") == worker
     first.finish()

@@ -83,7 +83,7 @@ def test_one_failure_does_not_stop_the_others(box):
     wheel(box, "2")
     said = box.fails("upgrade")
     assert f"There is no file {gone}" in said
-    assert "It failed for runic-test-gone." in said
+    assert "Could not upgrade runic-test-gone." in said
     assert (facts(box)["mark"], box.json("call", "gone_facts")["mark"]) == (2, 1)
     said = box.fails("upgrade", "ntoes", "runic", "notes")
     assert all(text in said for text in ("Did you mean notes?", "not an installed pack", "is up to date"))

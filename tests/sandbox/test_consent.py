@@ -33,7 +33,7 @@ def test_the_commands_say_what_a_package_may_do(box):
         assert words in said
         assert FULL_ACCESS in said
     assert can(box.serve(), "exe", "write", box.user / "Out/new")
-    assert "could read its grant, and nothing beside it" in box.run("doctor", status=None).stdout
+    assert "could read a granted file, and not the one beside it" in box.run("doctor", status=None).stdout
     assert FULL_ACCESS in box.run("sandbox", "exe", "--off").stderr
 
 

@@ -226,7 +226,9 @@ class _Session:
                 answers["inputResponses"] = await self._questions.from_modern_server(questions, caller)
             else:
                 await asyncio.sleep(_RETRY_PAUSE_SECONDS)
-        raise CallError(f"Package {self._runtime.package.id} failed: it asked for more input {_ROUNDS} times over.")
+        raise CallError(
+            f"Package {self._runtime.package.id} failed: it asked for more input {_ROUNDS} times in one call."
+        )
 
     async def _complete(self, request: Request) -> Any:
         if not (self._client.server_capabilities and self._client.server_capabilities.completions):

@@ -23,7 +23,7 @@ from runic_mcp.sources.servers import MountedServer
 
 _WAIT_SECONDS = 30.0
 _CANCELLED_MAY_ASK_SECONDS = 5.0
-_UNCLEAR = "runic cannot tell which of the calls in flight this question is for. Call the tool again."
+_UNCLEAR = "runic cannot tell which of the running calls this question is for. Call the tool again."
 
 
 @dataclass(eq=False)
@@ -99,7 +99,7 @@ class Questions:
                 while not self._calls:
                     await self._next_change()
                 return min(self._calls, key=lambda call: call.questions)  # A parked call cannot carry it.
-        raise CallError("No client is there to name its roots.")
+        raise CallError("No client is connected, so there are no roots.")
 
     async def _call_that_asked(self) -> _Call:
         candidates = [call for call in self._calls if not call.questions] or list(self._calls)
@@ -125,7 +125,7 @@ class Questions:
             self._unplaced -= 1
         self._one_at_a_time |= len(candidates) > 1
         self._changed.set()
-        raise CallError(_UNCLEAR if candidates else "No call is in flight, so nobody can be asked.")
+        raise CallError(_UNCLEAR if candidates else "No call is running, so nobody can be asked.")
 
     async def _next_change(self) -> None:
         self._changed.clear()

@@ -36,7 +36,7 @@ _NOT_CONNECTED = httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r")
 _OLD_TRANSPORT = re.compile(rb"^event: ?endpoint\r?$", re.MULTILINE)
 _SESSION_LOST = re.compile(rb"session|not initialized", re.IGNORECASE)
-_RECONNECTS = "The next call connects afresh"
+_RECONNECTS = "The next call connects again"
 _CHECK_URL = "Check that the URL is that of its MCP endpoint, which often ends in /mcp"
 _SSE_ONLY = (
     "it speaks only HTTP+SSE, which is deprecated. Use its Streamable HTTP URL, which often ends in /mcp, "
