@@ -220,6 +220,12 @@ class Choices:
     reloads: int = 0
     """How often the user has asked for a fresh start, by `reload` or by `disable`."""
 
+    def grants(self) -> list[str]:
+        """The variables, the paths and the network that the user has granted, in words."""
+        read, write, network = self.sandbox.granted
+        paths = [*(f"read {path}" for path in read), *(f"write {path}" for path in write)]
+        return [*self.pass_env, *paths, *["the network"] * network]
+
 
 # The state that follows from the two.
 

@@ -49,9 +49,9 @@ def run_as_shown(box, command, shown):
     assert done.returncode == shown.startswith("Error:"), f"$ {command}\n{done.stdout}"
 
 
-def run_page(box, page):
-    """Run the page's commands, and write its files, in order."""
-    for appending, path, language, code in BLOCK.findall((DOCS / page).read_text()):
+def run_page(box, page, start="# "):
+    """Run the page's commands from the heading `start` on, and write its files, in order."""
+    for appending, path, language, code in BLOCK.findall((DOCS / page).read_text().partition(start)[2]):
         if language == "sh":
             run_as_shown(box, code, "…")
         elif language == "console":
@@ -80,6 +80,13 @@ def test_the_first_page_runs_as_written(box):
         shutil.copytree(REPOSITORY / "example_plugins" / name, box.work / "example_plugins" / name)
     run_page(box, "using-tools.md")
     assert [row[0] for row in box.rows()] == ["runic_limits", "runic_health", "policy"]
+
+
+def test_the_readme_runs_as_written_and_its_set_up_works_in_another_home(box):
+    run_page(box, "../README.md", "## Connect")
+    other = {"RUNIC_HOME": str(box.root / "other")}
+    box.run("sync", "runic.toml", "--yes", env=other)
+    assert box.json("call", "notes_find", "word=tea", env=other) == ["shopping.txt"]
 
 
 def test_the_page_on_importing_runs_as_written(box):

@@ -57,7 +57,8 @@ def permissions_in_words(permissions: Permissions) -> str:
     read = [path for path in permissions.read if path not in permissions.write]
     parts = [f"read {listed(read)}"] * bool(read) + [f"write {listed([*permissions.write])}"] * bool(permissions.write)
     network = "may use the network" if permissions.network else "has no network"
-    hidden = " (hidden files of your home are left out)" * any(map(_holds_home, (*read, *permissions.write)))
+    other = "other " * any(os.path.expanduser(p).startswith(os.path.expanduser("~/.")) for p in permissions.paths())
+    hidden = f" ({other}hidden files of your home are left out)" * any(map(_holds_home, permissions.paths()))
     return f"may {' and '.join(parts) or 'use only its own files'}{hidden}; it {network}"
 
 

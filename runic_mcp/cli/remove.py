@@ -61,7 +61,7 @@ def _confirm(catalog: Catalog, heading: str, keys: Iterable[Key], yes: bool) -> 
     tell(heading)
     for key in sorted(keys):
         choices = catalog.consent.choices(*key)
-        lost = {"stored settings": choices.settings, "limits": choices.limits, "grants": choices.pass_env}
+        lost = {"stored settings": choices.settings, "limits": choices.limits, "grants": choices.grants()}
         parts = [f"{kind}: {', '.join(names)}" for kind, names in lost.items() if names]
         tell("; ".join([f"  package {key[0]}", *parts, *["its role as a guard"] * choices.guard]))
     if not yes and sys.stdin.isatty() and not click.confirm("Remove it?", err=True):

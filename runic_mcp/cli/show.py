@@ -54,6 +54,7 @@ def _package_facts(package: Package) -> dict[str, Any]:
         "settings": [_setting_facts(package, setting) for setting in settings],
         "settingsProblem": settings_problem(package),
         "passEnv": package.choices.pass_env,
+        "grants": package.choices.grants(),
         "pinned": package.choices.pinned is not None,
         "limits": {name: _finite(value) for name, value in package.limits.items()},
         "configTable": f"[packages.{package.id}.{json.dumps(package.origin, ensure_ascii=False)}]",
@@ -102,7 +103,7 @@ def _print_package(facts: dict[str, Any]) -> None:
         ["Access", facts["access"] and f"It {facts['access']}."],
         ["Pinned", "yes" if facts["pinned"] else ""],
         ["Guard", "yes" if facts["guard"] else ""],
-        ["Grants", " ".join(facts["passEnv"]) or "no variables"],
+        ["Grants", ", ".join(facts["grants"]) or "none"],
         ["Limits", ", ".join(f"{key} = {value:.10g}" for key, value in facts["limits"].items() if value)],
         ["Config", facts["configTable"]],
     ]

@@ -18,6 +18,7 @@ from runic_mcp.store.home import Home
 _HOST = os.path.dirname(os.path.dirname(__file__))
 # The code that makes what is saved.
 _CODE_FOLDERS = ("", "sources", "schemas", "store")
+_WORTH_SAVING = 10  # Fewer packages are read about as quickly as a saved scan.
 
 
 class SavedScan:
@@ -36,7 +37,7 @@ class SavedScan:
         """Only a process's first scan is saved, since only then is it known when each file was last looked at."""
         started_ns, self._started_ns = self._started_ns, None
         saved, self.scan = self.scan, None
-        if started_ns is None or (saved and _is_same(saved, scan)) or not self._home.root.is_dir():
+        if started_ns is None or saved == scan or len(scan.found) < _WORTH_SAVING or not self._home.root.is_dir():
             return
         identities = {path: identity(path) for path in _stamps_of(scan)}
         if all(is_settled(known, started_ns) for known in identities.values()):
@@ -61,10 +62,6 @@ class SavedScan:
 def _stamp_tells(before: list[int] | None, now: list[int] | None) -> bool:
     """Whether a file is unchanged, or has changed in a way that its stamp shows."""
     return before == now or not before or not now or before[1:] != now[1:]
-
-
-def _is_same(saved: Scan, scan: Scan) -> bool:
-    return saved.watched_paths == scan.watched_paths and saved.found == scan.found
 
 
 def _stamps_of(scan: Scan) -> Stamps:

@@ -221,7 +221,7 @@ class ConsentEditor:
             config.put("folders", folder, value=None)
             config.put("added", folder, value=None)
             for key in [key for key in config.entries() if key[1] == folder]:
-                _change(config, key, guard=False, pass_env=[])
+                _change(config, key, guard=False, pass_env=[], granted={})
 
     def forget(self, keys: Iterable[Key]) -> None:
         with self._config() as config:

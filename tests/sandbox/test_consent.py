@@ -215,3 +215,13 @@ def test_neither_disable_nor_a_lost_config_lifts_the_sandbox(box, key):
     assert NOTHING in box.run("enable", "exe").stderr
     box.home.config.unlink()
     assert not can(box.serve(), "exe", "read", key)
+
+
+def test_grants_are_shown_and_go_with_a_folders_registration(box):
+    folder = box.folder("f", at=box.root / "f", permissions={"read": ["/"]})
+    (notes := box.user / ".notes").mkdir()
+    box.run("add", folder)
+    assert "(other hidden files" in box.run("sandbox", "f", "--read", notes, "--network").stderr
+    assert f"Grants\tread {notes}, the network\n" in box.run("show", "f").stdout
+    box.run("remove", "f")
+    assert "may read / (hidden files of your home are left out); it has no network" in box.run("add", folder).stderr

@@ -8,6 +8,15 @@ import time
 import pytest
 
 
+@pytest.fixture
+def box(box):
+    """Only a scan of many packages is saved."""
+    for number in range(10):
+        box.pack(f"pack{number}", "")
+        box.folder(f"folder{number}")
+    return box
+
+
 def listed(box):
     time.sleep(0.03)  # A file that has only just changed is not saved.
     return box.json("list", "--json")
@@ -20,8 +29,6 @@ def edit_without_a_trace(path, old, new):
 
 
 def test_packs_metadata_is_not_read_again(box):
-    box.pack("p", "")
-    box.folder("f")
     time.sleep(0.03)
     first, second = (box.run("list", env={"PYTHONPROFILEIMPORTTIME": "1"}) for _ in range(2))
     assert first.stdout == second.stdout
@@ -29,6 +36,7 @@ def test_packs_metadata_is_not_read_again(box):
 
 
 def test_no_home_is_made_for_it(box):
+    shutil.rmtree(box.home.root)
     listed(box)
     assert not box.home.root.exists()
 
