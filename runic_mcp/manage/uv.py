@@ -42,6 +42,7 @@ class Uv:
     """The uv commands of one job, which share a scratch folder. Use it in a `with` block."""
 
     def __init__(self, home: Home) -> None:
+        self._program = find_uv_bin()  # Not in a job's thread: before Python 3.12, two first uses of sysconfig clash.
         # The working directory stays the user's, for relative paths, but its project's settings have no bearing.
         self._project = next(folder for folder in (home.root, *home.root.parents) if folder.is_dir())
         settings = _uv_settings(self._project)
@@ -72,7 +73,7 @@ class Uv:
 
     def run(self, *arguments: str | Path, project: Path | None = None) -> str:
         """Every call of uv goes through here, and so does every build. Returns its stdout."""
-        command = [find_uv_bin(), "--project", project or self._project, *arguments[:2]]
+        command = [self._program, "--project", project or self._project, *arguments[:2]]
         return self._run([*command, *["--no-index"] * (self._no_index and arguments[0] == "pip"), *arguments[2:]])
 
     def confine(self, rights: Rights) -> None:
@@ -84,7 +85,7 @@ class Uv:
         self.variables = confined_environment(inherited(with_system=True) | kept, str(scratch), str(scratch / "cache"))
         places = re.split(r"[ ,]", " ".join(value for name, value in kept.items() if _PLACES.fullmatch(name)))
         indexes = [unquote(urlsplit(place).path) if place.startswith("file:") else place for place in places]
-        needed = [find_uv_bin(), sys.prefix, sys.base_prefix, *map(str, _uv_files(scratch)), *indexes]
+        needed = [self._program, sys.prefix, sys.base_prefix, *map(str, _uv_files(scratch)), *indexes]
         own_read = (*rights.own_read, *map(os.path.realpath, filter(os.path.exists, needed)))
         self._rights = rights._replace(own_read=own_read, own_write=(*rights.own_write, str(scratch)))
 
