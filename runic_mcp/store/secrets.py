@@ -24,6 +24,7 @@ _LABELLED_VALUES = [
     re.compile(pattern)
     for pattern in (
         r"://[^\s/:@]*:(?P<value>[^\s/]+)@",
+        r"https?://(?P<value>[^\s/:@?#]+):?@",  # With no password, the user's name is a token.
         r"^(?P<name>[\w-]+): *(?P<value>[^/\s].*)$",  # A header.
         r"[?&;](?P<name>[\w.-]+)=(?P<value>[^&;#\s]+)",
         r"^(?P<name>[\w.-]+)=(?P<value>[^;]+)",
