@@ -31,6 +31,8 @@ class Catalog:
         self._sources = [source(home) for source in sources]
         self._found: list[Found] = []
         self._watched_paths: Stamps = {}
+        self.destinations: dict[str, str] = {}
+        """The `destination` of each path that the registry depends on, and that has no stamp."""
         self.on_rebuilt: Callable[[Registry], None] = lambda registry: None
         self.scan()
 
@@ -46,8 +48,11 @@ class Catalog:
     def rebuild(self) -> None:
         """Take in new descriptions."""
         self._cache = take_stamps([self.descriptions.folder])
-        self.registry = Registry(self._found, self.consent, self.descriptions, self._only)
+        self.registry = self.make_registry()
         self.on_rebuilt(self.registry)
+
+    def make_registry(self) -> Registry:
+        return Registry(self._found, self.consent, self.descriptions, self._only)
 
     def refresh(self) -> None:
         """Follow any change on disk."""

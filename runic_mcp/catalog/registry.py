@@ -38,6 +38,9 @@ class Rejected(NamedTuple):
 
 
 class Registry:
+    notice = ""
+    """What the model should know of packages that are not served."""
+
     def __init__(self, found: Iterable[Found], consent: Consent, descriptions: Descriptions, only: Sequence[str] = ()):
         self._only = only
         self.rejected: list[Rejected] = []

@@ -3,6 +3,7 @@
 import click
 
 from runic_mcp.cli.output import clean, print_json, tell
+from runic_mcp.clients import Document
 from runic_mcp.clients.entries import (
     Entry,
     Interpreters,
@@ -44,7 +45,11 @@ client_option = click.option(
 @client_option
 @click.option("--write", is_flag=True, help="Add the entry to the client's file, or bring it up to date.")
 @click.option("--remove", is_flag=True, help="Take the entry out of the client's file.")
-def config(clients: list[Client], write: bool, remove: bool) -> None:
+@click.option(
+    "--project", is_flag=True, help="Use the client's file in this folder, with an entry that can be committed."
+)
+@click.option("--setup", metavar="FILE", help="With --project, the set-up file to serve, in place of runic.toml.")
+def config(clients: list[Client], write: bool, remove: bool, project: bool, setup: str | None) -> None:
     """Print a client's entry, or put it in that client's file.
 
     Only the entry called runic is changed, and the file as it was is kept beside it.
@@ -55,15 +60,19 @@ def config(clients: list[Client], write: bool, remove: bool) -> None:
     """
     if write and remove:
         raise click.UsageError("Give --write or --remove, not both.")
+    if setup and not project:
+        raise click.UsageError("--setup goes with --project.")
     if not clients:
-        if write or remove:
+        if write or remove or project:
             raise click.UsageError(f"Say whose file to edit with --client NAME. Choose from {_NAMES}.")
         _print_common_entry()
     failed = False
     for client in clients:
         try:
             if write or remove:
-                _edit(client, write)
+                _edit(client, write, project, setup)
+            elif project:
+                _print_project_entry(client, setup)
             else:
                 _print_entry(client)
         except BrokenPipeError:
@@ -90,27 +99,47 @@ def _print_common_entry() -> None:
 
 
 def _print_entry(client: Client) -> None:
-    from runic_mcp.clients.editors import render_toml
     from runic_mcp.clients.files import main_entry_place
 
     home = Home.locate()
     entry = proposed_entry(client, serve_command(), home, _interpreters(home), Entry())
     path, place = main_entry_place(client)
-    document = with_entry(client, {}, place, entry)
-    if client.syntax == "toml":
-        click.echo(clean(render_toml(document), keep="\n"), nl=False)
-    else:
-        print_json(document)
+    _print_document(client, with_entry(client, {}, place, entry))
     first = f"quit {client.title}, then " if client.is_app else ""
     advice = cache_warning(entry.argv[0]) or f"To put it there, {first}run: {client.write_command}"
     tell(f"This belongs in {path}\n{advice}")
 
 
-def _edit(client: Client, write: bool) -> None:
+def _print_project_entry(client: Client, setup: str | None) -> None:
+    from runic_mcp.clients.projects import project_entry, project_file, project_notices
+
+    path, entry = project_file(client), project_entry(client, setup, Entry())
+    _print_document(client, with_entry(client, {}, (client.servers_key,), entry))
+    tell(f"This belongs in {path}\nTo put it there, add --write.")
+    for notice in project_notices(client, Home.locate(), setup):
+        tell(notice)
+
+
+def _print_document(client: Client, document: Document) -> None:
+    from runic_mcp.clients.editors import render_toml
+
+    if client.syntax == "toml":
+        click.echo(clean(render_toml(document), keep="\n"), nl=False)
+    else:
+        print_json(document)
+
+
+def _edit(client: Client, write: bool, project: bool, setup: str | None) -> None:
     from runic_mcp.clients.connections import connect, disconnect
+    from runic_mcp.clients.projects import edit_project, project_notices
 
     home, changed = Home.locate(), False
-    for edit in connect(client, home, _interpreters(home)) if write else disconnect(client, home):
+    if project:
+        edits = iter([edit := edit_project(client, setup, write)])
+        edit.notices.extend(project_notices(client, home, setup) if write else ())
+    else:
+        edits = connect(client, home, _interpreters(home)) if write else disconnect(client, home)
+    for edit in edits:
         changed |= edit.changed
         if edit.changed:
             tell(f"{'Wrote the entry to' if write else 'Removed the entry from'} {edit.path}")

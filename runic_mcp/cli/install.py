@@ -105,8 +105,13 @@ def ask_for_required_settings(catalog: Catalog, package_id: str) -> None:
         return
     describe_missing(catalog, package_id)
     package = catalog.registry.package(package_id)
-    for setting in package.offer.settings:
-        while setting.required and not package.settings.get(setting.name) and (value := _ask(setting)):
+    required = (setting for setting in package.offer.settings if setting.required)
+    ask_for_settings(catalog, package_id, [setting for setting in required if not package.settings.get(setting.name)])
+
+
+def ask_for_settings(catalog: Catalog, package_id: str, settings: list[Setting]) -> None:
+    for setting in settings:
+        while value := _ask(setting):
             try:
                 set_values(catalog, package_id, {setting.name: value})
                 break

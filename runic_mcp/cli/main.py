@@ -30,6 +30,7 @@ _SECTIONS = {
         "sandbox": "sandbox",
         **dict.fromkeys(("login", "logout"), "login"),
     },
+    "Share a set-up": dict.fromkeys(("export", "sync"), "sync"),
     "Connect and diagnose": {"config": "config", "doctor": "doctor", "logs": "logs"},
     "Write tools": dict.fromkeys(("new", "validate", "manifest", "test"), "authoring"),
     "Get help": dict.fromkeys(("help", "completion"), "help"),

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from pathlib import Path
 
 import click
 
@@ -20,8 +21,9 @@ _NOTICES_SHOWN = 20
 @click.command()
 @click.option("--only", metavar="GLOB", multiple=True, help="Serve only the tools that match. May be repeated.")
 @click.option("--search", is_flag=True, help="List runic_search and runic_call in place of the packages' tools.")
+@click.option("--setup", metavar="FILE", help="Serve only the packages of this set-up file, once you have synced it.")
 @click.pass_obj
-def serve(front: Front | None, only: tuple[str, ...], search: bool) -> None:
+def serve(front: Front | None, only: tuple[str, ...], search: bool, setup: str | None) -> None:
     """Serve the enabled tools to an MCP client over stdio.
 
     The client starts this command; `runic mcp config` prints its entry.
@@ -34,7 +36,7 @@ def serve(front: Front | None, only: tuple[str, ...], search: bool) -> None:
         return
     front = front or Front()
     with importing():
-        catalog = Catalog(Home.locate(), only)
+        catalog = _catalog(only, setup)
     if sys.stdin.isatty():
         tell("Waiting for an MCP client on stdin. To connect one, see: runic mcp config --help")
     # Few, because a client that never reads stderr would block us.
@@ -49,10 +51,18 @@ def _import_server() -> None:
             importlib.import_module(name)
 
 
+def _catalog(only: tuple[str, ...], setup: str | None) -> Catalog:
+    if setup is None:
+        return Catalog(Home.locate(), only)
+    from runic_mcp.manage.setup_catalog import SetupCatalog
+
+    return SetupCatalog(Home.locate(), only, Path(setup).expanduser())
+
+
 def _notices(catalog: Catalog, only: tuple[str, ...]) -> list[str]:
     enabled = [package for package in catalog.registry.by_id.values() if package.choices.enabled]
     notices = [f"{package.id} is left out: {package.problem}" for package in enabled if package.problem]
-    notices += filter(None, map(ungranted_notice, enabled))
+    notices += filter(None, [catalog.registry.notice, *map(ungranted_notice, enabled)])
     if only and not any(catalog.registry.served()):
         notices.append("No tool matches --only. It takes whole tool names, such as 'git_*'.")
     return catalog.consent.problems + notices

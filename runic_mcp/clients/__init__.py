@@ -1,5 +1,6 @@
 """Connects AI clients by editing their config files. Each module uses only those listed after it.
 
+projects     writes the entry in a project's own file
 connections  adds, removes and checks a client's entries
 variables    turns another server's entry into what its client would run
 servers      finds the other servers' entries, and what is switched off in them

@@ -92,7 +92,7 @@ def connect(client: Client, home: Home, interpreters: Interpreters) -> Iterator[
     remove_stale_drafts(client)
     for file in files:
         if file.places or file.path in lacking:
-            edit = _edit(file, plan, fix_bom=True)
+            edit = edit_file(file, plan, fix_bom=True)
             _record_written_file(client, home, file.path)
             saved = ConfigFile(client, file.path) if edit.changed else file
             edit.notices.extend(finding.message for finding in _check_file(saved, home, interpreters))
@@ -104,7 +104,7 @@ def disconnect(client: Client, home: Home) -> Iterator[FileEdit]:
     files = read_files(client)
     remove_stale_drafts(client)
     for file in [file for file in files if file.places] or files[:1]:
-        yield _edit(file, lambda current: (without_entries(client, current.document), []), fix_bom=False)
+        yield edit_file(file, lambda current: (without_entries(client, current.document), []), fix_bom=False)
     _record_written_file(client, home, None)
 
 
@@ -128,7 +128,7 @@ def replace_servers(file: ConfigFile, moved: list[ServerEntry], home: Home, inte
             document = without_server(document, server.place, server.name)
         return document, []
 
-    return _edit(file, plan, fix_bom=True)
+    return edit_file(file, plan, fix_bom=True)
 
 
 def _obstacles(file: ConfigFile, home: Home, interpreters: Interpreters) -> Iterator[str]:
@@ -141,7 +141,7 @@ def _obstacles(file: ConfigFile, home: Home, interpreters: Interpreters) -> Iter
             yield f'It starts runic under the name {server.name}. Rename that entry to "{SERVER_NAME}".'
 
 
-def _edit(file: ConfigFile, plan: _Plan, fix_bom: bool) -> FileEdit:
+def edit_file(file: ConfigFile, plan: _Plan, fix_bom: bool) -> FileEdit:
     client, path = file.client, file.path
     for _ in range(_ATTEMPTS):
         wanted, notices = plan(file)

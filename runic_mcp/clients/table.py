@@ -28,6 +28,10 @@ class Client:
     """An entry in one of these serves in place of the main file's."""
     legacy_files: Callable[[], list[Path]] = list
     """Only older versions read these. An entry in one is kept up to date, and is not enough."""
+    project_files: tuple[str, ...] = ()
+    """The names that its file in a project may have. A new one gets the first."""
+    project_prefix: str = ""
+    """What leads to the project's folder in an entry, if it may start a server elsewhere."""
     syntax: Literal["json", "jsonc", "toml"] = "json"
     servers_key: str = "mcpServers"
     nested_servers_key: str | None = None
@@ -191,6 +195,7 @@ _TABLE = (
         "claude-code",
         "Claude Code",
         _claude_code_files,
+        project_files=(".mcp.json",),
         scoped_servers=(("projects", "*", "mcpServers"),),
         blocking_settings=_claude_code_blocks,
         inherits_path=True,
@@ -201,6 +206,8 @@ _TABLE = (
         "cursor",
         "Cursor",
         lambda: [Path.home() / ".cursor/mcp.json"],
+        project_files=(".cursor/mcp.json",),
+        project_prefix="${workspaceFolder}/",
         off_switches={"disabled": True},
         variable=_BRACED,
     ),
@@ -208,6 +215,8 @@ _TABLE = (
         "vscode",
         "VS Code",
         _vscode_files,
+        project_files=(".vscode/mcp.json",),
+        project_prefix="${workspaceFolder}/",
         syntax="jsonc",
         servers_key="servers",
         entry_type="stdio",
@@ -218,6 +227,7 @@ _TABLE = (
         "codex",
         "Codex",
         lambda: [_chosen("CODEX_HOME", ".codex") / "config.toml"],
+        project_files=(".codex/config.toml",),
         syntax="toml",
         servers_key="mcp_servers",
         off_switches={"enabled": False},
@@ -227,6 +237,7 @@ _TABLE = (
         "gemini",
         "Gemini CLI",
         lambda: [_chosen("GEMINI_CLI_HOME") / ".gemini/settings.json"],
+        project_files=(".gemini/settings.json",),
         syntax="jsonc",
         blocking_settings=_gemini_blocks,
         inherits_path=True,
@@ -248,6 +259,7 @@ _TABLE = (
         "zed",
         "Zed",
         lambda: [_by_platform(".config") / "zed/settings.json"],
+        project_files=(".zed/settings.json",),
         syntax="jsonc",
         servers_key="context_servers",
         scoped_servers=(
@@ -262,6 +274,7 @@ _TABLE = (
         "opencode",
         "OpenCode",
         _opencode_files,
+        project_files=("opencode.json", "opencode.jsonc"),
         overriding_files=_opencode_overriding_files,
         legacy_files=lambda: [_xdg_config() / "opencode/config.json"],
         syntax="jsonc",

@@ -134,6 +134,10 @@ def is_project(folder: Path) -> bool:
     return any(os.path.isfile(folder / name) for name in ("pyproject.toml", "setup.py"))
 
 
+def record_of(home: Home, distribution: str) -> Path:
+    return link_of(home, distribution) / _RECORD
+
+
 def installed_source(home: Home, distribution: str) -> PackSource:
     """Exactly what `install` put in use. It reads a few files, and runs nothing."""
     environment = link_of(home, distribution)

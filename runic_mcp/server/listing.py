@@ -66,6 +66,7 @@ class Listing:
         texts = [f"{p.id}: {p.offer.instructions.strip()}" for p in packages.values() if p.offer.instructions.strip()]
         if self._search and packages:
             texts.insert(0, f"Use runic_search to find what these packages offer: {', '.join(packages)}.")
+        texts[:0] = filter(None, [registry.notice])
         room, shares = INSTRUCTIONS_LENGTH - 2 * len(texts), {}
         for count, index in enumerate(sorted(range(len(texts)), key=lambda index: len(texts[index].encode()))):
             shares[index] = min(len(texts[index].encode()), max(0, room) // (len(texts) - count))

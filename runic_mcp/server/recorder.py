@@ -30,6 +30,7 @@ class Recorder:
         self._answered = handover.answered
         self._on_outdated = on_outdated
         self._stamps = catalog.stamps()
+        self._destinations = catalog.destinations
         self._granted = sorted({name for p in catalog.registry.by_id.values() for name in p.choices.pass_env})
         self._opening = Opening()
         self._unread: dict[types.RequestId, tuple[str, str]] = {}
@@ -75,9 +76,8 @@ class Recorder:
             replies = (earlier.replies if earlier and earlier.is_current() else {}).items()
             kept = [*(item for item in replies if item[0] not in self._replies), *self._replies.items()]
             salt = os.urandom(16).hex()
-            record = Record(
-                files, self._granted, salt, hash_variables(self._granted, salt), dict(kept[-_REPLIES_KEPT:])
-            )
+            variables = hash_variables(self._granted, salt)
+            record = Record(files, self._granted, salt, variables, dict(kept[-_REPLIES_KEPT:]), self._destinations)
             self._front.records.write(self._opening, record)
 
     def _files(self) -> dict[str, list[int] | None] | None:

@@ -7,15 +7,16 @@ read before the first reply is sent, so it imports little.
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from runic_mcp.errors import RunicError
 from runic_mcp.names import is_selected
-from runic_mcp.store.files import identity, write_atomically
+from runic_mcp.store.files import destination, identity, write_atomically
 from runic_mcp.store.home import Home
 
 RECORDED_METHODS = frozenset(
@@ -25,14 +26,26 @@ RECORDED_ID = "recorded"
 """Stands for the request's id in a recorded reply."""
 OPENING_BYTES = 2**18
 
-# An option belongs here if all that it depends on is its own text, or is among the catalog's stamps.
-_RECORDED_OPTIONS = frozenset({"--only", "--search"})
+# An option belongs here if all that it depends on is its own text, or is among the catalog's stamps and
+# destinations, or is in `_setup_places`.
+_RECORDED_OPTIONS = frozenset({"--only", "--search", "--setup"})
 _OPENING_MESSAGES = 16
 _RECORDS_KEPT = 32
 
 
 def can_record(options: Sequence[str]) -> bool:
+    try:
+        _setup_places(options)
+    except OSError:  # The working directory is gone.
+        return False
     return all(word.partition("=")[0] in _RECORDED_OPTIONS for word in options if word.startswith("-"))
+
+
+def _setup_places(options: Sequence[str]) -> list[str]:
+    """Where the search for a set-up file starts, and what `~` stands for in it."""
+    words = [part for word in options for part in (word.split("=", 1) if word.startswith("--setup=") else [word])]
+    paths = [os.path.expanduser(word) for before, word in pairwise(words) if before == "--setup"]
+    return [str(Path(path).absolute()) for path in paths] + [os.path.expanduser("~")] * bool(paths)
 
 
 class Opening:
@@ -75,10 +88,13 @@ class Record(NamedTuple):
     """A hash of those variables."""
     replies: dict[str, bytes]
     """Whole lines, by the key that `Opening` gives the request."""
+    destinations: Mapping[str, str] = {}
 
     def is_current(self) -> bool:
-        return self.variables == hash_variables(self.granted, self.salt) and all(
-            identity(path) == known for path, known in self.files.items()
+        return (
+            self.variables == hash_variables(self.granted, self.salt)
+            and all(identity(path) == known for path, known in self.files.items())
+            and all(destination(path) == known for path, known in self.destinations.items())
         )
 
 
@@ -88,6 +104,7 @@ class Records:
     def __init__(self, home: Home, options: Sequence[str]) -> None:
         self._folder = home.cache / "openings"
         self._launch = [str(home.root), list(options), sys.executable, sys.version, list(sys.path), os.getuid()]
+        self._launch += _setup_places(options)
 
     def read(self, opening: Opening) -> Record | None:
         path = self._path(opening)

@@ -201,6 +201,35 @@ class ConsentEditor:
             _put_sandbox(config, key, choices.sandbox)
             _change(config, key, enabled=enabled, settings=dict(choices.settings), **choices.limits)
 
+    def store(self, key: Key, choices: Choices, server: Json | None = None, by_path: bool = False) -> None:
+        """Replace all of a package's choices, and a server's definition, in one write. A folder's switch follows."""
+        package_id, origin = key
+        with self._config() as config:
+            if server:
+                config.put("servers", package_id, value=server)
+                for other in [other for other in config.entries() if other[0] == package_id]:
+                    if other[1].startswith("server:"):  # Its settings stay with its earlier address.
+                        _change(config, other, enabled=False)
+            if _is_folder(origin):
+                config.put("folders", origin, value=package_id)
+                config.put("added", origin, value=by_path or config.get("added", origin))
+            _put_sandbox(config, key, choices.sandbox)
+            _change(
+                config,
+                key,
+                enabled=choices.enabled and not _is_folder(origin) and package_id != BUILTIN_ID,
+                guard=choices.guard,
+                pass_env=list(choices.pass_env),
+                hidden_tools=sorted(choices.hidden_tools),
+                settings=dict(choices.settings),
+                pin=choices.pinned is not None,
+                pinned=dict(choices.pinned or {}),
+                **choices.limits,
+            )
+        if _is_folder(origin):
+            with self._registrations() as registrations:
+                registrations.switch(origin, choices.enabled)
+
     def pass_on(self, package_id: str, **switches: bool) -> None:
         """Let a mounted server ask the client for `roots` or `sampling`, or no longer."""
         with self._config() as config:

@@ -103,6 +103,11 @@ def stamp(path: str) -> "Stamp":
     return status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode
 
 
+def destination(path: str) -> str:
+    """Where the path leads, with a slash after a folder. Unlike a stamp, it stays the same while a folder is in use."""
+    return os.path.realpath(path) + "/" * os.path.isdir(path)
+
+
 def take_stamps(paths: Iterable[str | os.PathLike[str]]) -> "Stamps":
     """Take these before reading the files, so that a change in between shows at the next check."""
     return {os.fspath(path): stamp(os.fspath(path)) for path in paths}
