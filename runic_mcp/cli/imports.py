@@ -16,6 +16,7 @@ from runic_mcp.cli.output import clean, counted, tell
 from runic_mcp.clients import Document
 from runic_mcp.clients.connections import replace_servers
 from runic_mcp.clients.files import ConfigFile
+from runic_mcp.clients.projects import DEFAULT_SETUP
 from runic_mcp.clients.servers import (
     ServerEntry,
     is_switched_off,
@@ -197,6 +198,8 @@ class _Run:
         entry = self._entries[offered]
         if not offered.is_enabled:
             return "it is switched off there"
+        if entry.is_shared:
+            return "others may use that file"
         if follows_project(entry):
             return "it depends on the open project"
         if projects := projects_without(entry):
@@ -212,7 +215,13 @@ class _Run:
         if move:
             self._move()
         elif any(one.status == "new" and one.has_answered for one in imports):
-            tell("Your clients still start these servers too. To put runic in their place, run this again with --move.")
+            shared = self._shared_entry()
+            advice = _how_to_share(shared) if shared else "To put runic in their place, run this again with --move."
+            tell(f"Your clients still start these servers too. {advice}")
+
+    def _shared_entry(self) -> ServerEntry | None:
+        """A project's file is read only as FILE, so a run has at most one."""
+        return next((entry for entry in self._entries.values() if entry.is_shared), None)
 
     def _report(self, one: Import) -> None:
         package = self._catalog.registry.by_id.get(one.id)
@@ -239,6 +248,9 @@ class _Run:
                     by_file.setdefault(entry.file, []).append((entry, one.id))
                 else:
                     tell(f"{_named(entry)} was not moved, because it has not answered through runic.")
+        if shared := self._shared_entry():
+            cause = "It is a project's file, and your own entry would not work for others."
+            self._fail(f"Nothing was moved out of {shared.file.path}. {cause}\n{_how_to_share(shared)}")
         interpreters = self._catalog.registry.commands_needed()
         for file, moved in by_file.items():
             try:
@@ -263,6 +275,15 @@ class _Run:
 
 def _named(entry: ServerEntry) -> str:
     return clean(str(entry))
+
+
+def _how_to_share(entry: ServerEntry) -> str:
+    name = entry.client.name if entry.client.name in CLIENTS else "NAME"
+    return (
+        f"To put runic in their place for everyone, run these in {entry.folder}, then delete the servers' entries:\n"
+        f"  runic mcp export > {DEFAULT_SETUP}\n"
+        f"  runic mcp config --client {name} --project --write"
+    )
 
 
 def _describe_known(one: Import) -> str:

@@ -59,6 +59,11 @@ class ServerEntry:
         return self.client in CLIENTS.values() and _is_file_of(self.client, self.file.path)
 
     @property
+    def is_shared(self) -> bool:
+        """Whether it is in a project's own file, which a team may commit."""
+        return self.is_for_project and not self.is_in_user_file and is_general(self.client, self.place)
+
+    @property
     def key(self) -> list[str]:
         return [os.path.realpath(self.file.path), *self.place, self.name]
 

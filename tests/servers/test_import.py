@@ -402,10 +402,25 @@ def test_a_file_is_read_by_its_shape_with_a_bom_and_crlf(box, shape):
     path = write(project / name, document)
     comment = "# note\n" if shape == "codex" else "// note\n"
     path.write_text(comment + path.read_text(), "utf-8-sig", newline="\r\n")
-    box.run("import", os.path.relpath(path, box.work), "--move")
+    stays = shape not in ("zed", "plain")  # The others are a project's files.
+    box.run("import", os.path.relpath(path, box.work), "--move", status=int(stays))
     facts = box.json("call", "a_look")
     assert (facts["args"], facts["cwd"]) == (["x"], str(box.work if shape == "zed" else project))
-    assert (b"note\r\n" in path.read_bytes(), b"small.py" in path.read_bytes()) == (True, False)
+    assert (b"note\r\n" in path.read_bytes(), b"small.py" in path.read_bytes()) == (True, stays)
+
+
+def test_a_projects_file_gets_no_personal_entry_and_the_commands_for_a_shared_one_work(box):
+    write(box.work / "small.py", SERVER)
+    path = write(box.work / ".mcp.json", {"mcpServers": {"a": {"command": "python3", "args": ["small.py"]}}})
+    before = path.read_text()
+    assert "--move" not in box.run("import", ".mcp.json").stderr
+    said = box.fails("import", ".mcp.json", "--move")
+    assert ("Nothing was moved" in said, "If it answers" in said, path.read_text()) == (True, False, before)
+    commands = "\n".join(line for line in said.splitlines() if line.startswith("  runic mcp"))
+    environment = box.env | {"PATH": f"{os.path.dirname(box.runic)}:{box.env['PATH']}"}
+    subprocess.run(["sh", "-ec", commands], cwd=box.work, env=environment, check=True)
+    assert str(box.root) not in path.read_text() + (box.work / "runic.toml").read_text()
+    assert "a_look" in box.serve(*json.loads(path.read_text())["mcpServers"]["runic"]["args"][1:]).tools()
 
 
 def test_a_strangers_file_is_shown_first_and_runs_only_after_a_yes(box):
