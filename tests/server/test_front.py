@@ -121,9 +121,8 @@ def record_a_client(box):
     return tools
 
 
-@pytest.fixture
-def box(box):
-    # A copy of the host, so that a test can edit its code, and nothing else that happens in the checkout counts.
+def use_a_copy_of_the_host(box):
+    """A test can then edit its code, and nothing else that happens in the checkout counts."""
     for name in ("runic_mcp", "plugins_sdk"):
         shutil.copytree(REPOSITORY / name, box.root / "code" / name)
     (box.root / "bin").mkdir()
@@ -133,6 +132,11 @@ def box(box):
     )
     box.env |= {"PYTHONPATH": f"{box.site}:{box.root / 'code'}", "PYTHONSAFEPATH": "1"}
     box.env.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.fixture
+def box(box):
+    use_a_copy_of_the_host(box)
     write_pack(box)
     box.folder("f")
     box.run("enable", "p", "--pass-env", "SHOP_*")
