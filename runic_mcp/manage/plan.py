@@ -12,8 +12,6 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.permissions import expanded, permissions_in_words
 from runic_mcp.catalog.registry import candidate
@@ -318,10 +316,14 @@ def _satisfies(installed: PackSource, wanted: PackSource) -> bool:
 
 
 def has_version(installed: PackSource, wanted: PackSource) -> bool:
+    if installed.version == wanted.version:
+        return True
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
     with suppress(InvalidSpecifier):
         specifier = f"=={wanted.version}" if wanted.version else wanted.specifier
         return not specifier or SpecifierSet(specifier).contains(installed.version, prereleases=True)
-    return installed.version == wanted.version
+    return False
 
 
 def _described(source: PackSource) -> str:

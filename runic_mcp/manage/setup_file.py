@@ -4,11 +4,10 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
-
-from packaging.requirements import InvalidRequirement, Requirement
 
 from runic_mcp.errors import RunicError, did_you_mean, joined, shorten
 from runic_mcp.manage.settings import VALUE_LIMIT_BYTES
@@ -245,17 +244,21 @@ def _source(paths: Paths, name: str, table: Json) -> PackSource:
     elif ":" in text:
         source = parse_spec(paths.local_url(text), editable)
     else:
-        try:
-            asked = Requirement(text)
-        except InvalidRequirement:
-            asked = None
-        if not asked or asked.url or normalize_distribution(asked.name) != name or editable:
-            raise RunicError(f"source must be a path that starts with ./ or ~/, a URL, or {name} for your index.")
-        extras = tuple(sorted(map(normalize_distribution, asked.extras)))
-        source = PackSource("index", extras=extras, specifier=str(asked.specifier))
+        source = PackSource("index") if text == name and not editable else _on_index(name, text, editable)
     if "commit" in table and source.kind != "git":
         raise RunicError("commit goes only with a git source.")
     return replace(source, name=name, version=table.get("version", ""), commit=table.get("commit", ""))
+
+
+def _on_index(name: str, text: str, editable: bool) -> PackSource:
+    from packaging.requirements import InvalidRequirement, Requirement  # Slow, and an exported file rarely needs it.
+
+    with suppress(InvalidRequirement):
+        asked = Requirement(text)
+        if normalize_distribution(asked.name) == name and not asked.url and not editable:
+            extras = tuple(sorted(map(normalize_distribution, asked.extras)))
+            return PackSource("index", extras=extras, specifier=str(asked.specifier))
+    raise RunicError(f"source must be a path that starts with ./ or ~/, a URL, or {name} for your index.")
 
 
 def _server(paths: Paths, table: Json) -> MountedServer:

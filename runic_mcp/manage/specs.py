@@ -8,11 +8,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import parse_qs, unquote, urlsplit
-
-from importlib_metadata import Distribution
-from packaging.requirements import InvalidRequirement, Requirement
 
 from plugins_sdk._channel import MANIFEST_NAME
 from runic_mcp.errors import RunicError
@@ -21,6 +18,10 @@ from runic_mcp.sources.packs import installed_distributions
 from runic_mcp.store.environments import link_of
 from runic_mcp.store.files import write_atomically
 from runic_mcp.store.home import Home
+
+if TYPE_CHECKING:  # Both are slow to import, and a `sync` with nothing to do needs neither.
+    from importlib_metadata import Distribution
+    from packaging.requirements import Requirement
 
 HOST_DISTRIBUTION = "runic-mcp"
 SDK_LIBRARIES = ("docstring-parser", "pluggy", "pydantic")
@@ -153,7 +154,7 @@ def installed_source(home: Home, distribution: str) -> PackSource:
     return as_installed(replace(source, extras=_installed_extras(distribution, installed)), installed[distribution])
 
 
-def as_installed(source: PackSource, distribution: Distribution) -> PackSource:
+def as_installed(source: PackSource, distribution: "Distribution") -> PackSource:
     commit = getattr(getattr(distribution.origin, "vcs_info", None), "commit_id", "")
     return replace(source, name=normalize_distribution(distribution.name), version=distribution.version, commit=commit)
 
@@ -162,8 +163,10 @@ def write_record(environment: Path, source: PackSource) -> None:
     write_atomically(environment / _RECORD, json.dumps(asdict(source)).encode())
 
 
-def requirements_in(texts: Iterable[str] | None, extras: Iterable[str] = ()) -> list[Requirement]:
+def requirements_in(texts: Iterable[str] | None, extras: Iterable[str] = ()) -> list["Requirement"]:
     """Those that apply on this machine with these extras, under their normalized names."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
     requirements = []
     for text in texts or ():
         with suppress(InvalidRequirement):
@@ -184,6 +187,8 @@ def _parse_place(place: str, is_named: bool) -> PackSource:
     if "://" in place or place.startswith("file:"):
         return _parse_url(place)
     if not (is_named or is_project(path) or os.path.isfile(path / MANIFEST_NAME) or place.endswith(_ARCHIVES)):
+        from packaging.requirements import InvalidRequirement, Requirement
+
         with suppress(InvalidRequirement):
             wanted = Requirement(place)
             return PackSource("index", name=wanted.name, extras=tuple(wanted.extras), specifier=str(wanted.specifier))
@@ -218,7 +223,7 @@ def _parse_url(text: str) -> PackSource:
     )
 
 
-def _source_in_metadata(distribution: Distribution) -> PackSource:
+def _source_in_metadata(distribution: "Distribution") -> PackSource:
     if not (origin := distribution.origin):
         return PackSource("index")
     vcs = getattr(origin, "vcs_info", None)
@@ -231,7 +236,7 @@ def _source_in_metadata(distribution: Distribution) -> PackSource:
     )
 
 
-def _installed_extras(name: str, installed: Mapping[str, Distribution]) -> tuple[str, ...]:
+def _installed_extras(name: str, installed: Mapping[str, "Distribution"]) -> tuple[str, ...]:
     """The extras whose libraries are all there, and would not all be there without them."""
 
     def needed(*extras: str) -> set[str]:
