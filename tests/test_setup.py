@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -35,15 +36,17 @@ scripts.pytest = "small:main"
 def test_the_host_and_the_example_packs_install_from_wheels_alone(tmp_path, platform):
     projects = [REPOSITORY / "pyproject.toml", *REPOSITORY.glob("example_plugins/*/pyproject.toml")]
 
-    def resolve(version):
+    def without_wheels(version):
+        lock = tmp_path / f"pylock.py{version.replace('.', '')}.toml"
         command = ["pip", "compile", "--python", sys.executable, "--python-platform", platform]
-        command += ["--python-version", version]
-        # Resolving with --only-binary at once would hide the fault, by going back to a version that pip would not pick.
-        uv(*command, *projects, "--output-file", tmp_path / f"{version}.txt")
-        uv(*command, tmp_path / f"{version}.txt", "--no-deps", "--only-binary", ":all:")
+        # Resolving with --only-binary would hide the fault, by going back to a version that pip would not pick.
+        uv(*command, "--python-version", version, *projects, "--output-file", lock)
+        packages = tomllib.loads(lock.read_text())["packages"]  # Each has only the wheels that suit the platform.
+        assert "mcp" in {package["name"] for package in packages}
+        return [package["name"] for package in packages if not package.get("wheels")]
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(resolve, PYTHON_VERSIONS))
+        assert list(pool.map(without_wheels, PYTHON_VERSIONS)) == [[]] * len(PYTHON_VERSIONS)
 
 
 class Clone:
