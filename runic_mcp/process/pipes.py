@@ -1,20 +1,31 @@
 """Non-blocking ends of a pipe, socket, terminal or file on the event loop. Each owns its descriptor."""
 
 import asyncio
+import fcntl
 import os
 import select
 import stat
+import sys
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 _CHUNK_BYTES = 2**16
 _DRAIN_CHUNKS = 32
+_WIDE_PIPE_BYTES = 2**18
 
 
 def _can_poll(descriptor: int) -> bool:
     """epoll refuses files and /dev/null, which never block anyway."""
     mode = os.fstat(descriptor).st_mode
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
+
+
+def _widen(descriptor: int) -> None:
+    """A large message then takes fewer wake-ups. A user's pipes share a quota, so this is for one that has filled."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # It is no pipe, or the quota is used up.
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
 
 
 class PipeReader:
@@ -65,6 +76,8 @@ class PipeReader:
             data = b""
         if not data:
             self.close()
+        elif len(data) == _CHUNK_BYTES:
+            _widen(self._descriptor)
         self._on_data(data)
         return bool(data)
 
@@ -135,6 +148,7 @@ class PipeWriter:
 
     def _wait_for_room(self, waiting: bool) -> None:
         if waiting and not self._waiting:
+            _widen(self._descriptor)
             self._loop.add_writer(self._descriptor, self._flush)
         elif self._waiting and not waiting:
             self._loop.remove_writer(self._descriptor)
