@@ -162,12 +162,16 @@ class _Run:
             for offered in one.entries if move and is_wanted else ():
                 entry, reason = self._entries[offered], self._reason_to_stay(offered)
                 place = entry.file.describe(entry.place)
-                lines.append(f"It stays in {place}: {reason}." if reason else f"If it answers, it leaves {place}")
+                lines.append(
+                    f"Its entry stays in {place}: {reason}."
+                    if reason
+                    else f"If it answers through runic, its entry is taken out of {place}"
+                )
             for line in lines:
                 tell(f"  {clean(line)}")
         clients = (self._entries[offered].client for one in imports if one.status == "new" for offered in one.entries)
         for title in dict.fromkeys(c.title for c in clients if c.name in ("claude-desktop", "cursor", "vscode")):
-            tell(f"{title} keeps switches outside this file. Repeat any that you set with: runic mcp disable ID|TOOL")
+            tell(f"{title} may have tools switched off that import cannot see. To hide one: runic mcp disable ID|TOOL")
         return has_work
 
     def _describe_new(self, one: Import, entries: list[ServerEntry]) -> list[str]:
