@@ -142,8 +142,9 @@ def end_tree(pid):
 def mounted(home, servers):
     for name, command in servers.items():
         home.run("add", name, "--", *command)
-    with home.drive() as driver:
-        driver.wait_until_loaded()
+    for _ in range(2):  # A start that follows a change within milliseconds is not recorded.
+        with home.drive() as driver:
+            driver.wait_until_loaded()
     return partial(on_stdio, home.drive)
 
 

@@ -86,6 +86,8 @@ def recorded(box):
             path.unlink()
         truth = exchange(box, requests, *options, env=env)
         assert early.items() <= truth.items()
+        if is_recorded and not front_alone(box, requests, *options, env=env):
+            assert exchange(box, requests, *options, env=env) == truth  # A run that writes to the home records nothing.
         assert front_alone(box, requests, *options, env=env) == (truth if is_recorded else {})
         box.work = project
         names = (tool["name"] for tool in truth["tools/list"]["result"]["tools"])
