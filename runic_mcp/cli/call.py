@@ -1,9 +1,7 @@
 """`call`, `read` and `prompt`."""
 
-import asyncio
 import base64
 import json
-import signal
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
@@ -89,7 +87,6 @@ def prompt(name: str, words: tuple[str, ...], as_json: bool) -> None:
 
 def _send(request: Request, output: Path | None, as_json: bool, are_pairs: bool = False) -> NoReturn:
     async def send_and_print(host: Host) -> int:
-        _cancel_on_signals()
         try:
             with Terminal(request.uri or request.name) as caller:
                 result = await host.send(await _typed(host, request) if are_pairs else request, caller)
@@ -109,18 +106,10 @@ def _send(request: Request, output: Path | None, as_json: bool, are_pairs: bool 
 
     try:
         status = run_with_host(Catalog(Home.locate()), send_and_print)
-    except (KeyboardInterrupt, asyncio.CancelledError):
+    except KeyboardInterrupt:
         tell("Cancelled.")
         status = 130
     raise SystemExit(status)
-
-
-def _cancel_on_signals() -> None:
-    """Cancelling lets the package tidy up."""
-    task = asyncio.current_task()
-    assert task is not None
-    for number in (signal.SIGINT, signal.SIGTERM):
-        task.get_loop().add_signal_handler(number, task.cancel)
 
 
 async def _typed(host: Host, request: Request) -> Request:

@@ -7,6 +7,7 @@ It gets one result or one CallError. Once a package has begun on it, it is never
 import asyncio
 import logging
 import re
+import signal
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -42,6 +43,7 @@ from runic_mcp.model import (
     Tool,
 )
 from runic_mcp.names import BUILTIN_ID, served_name, split_name
+from runic_mcp.process.system import STOP_SIGNALS
 from runic_mcp.store.secrets import Secrets
 
 _LINKS_KEPT = 4096
@@ -149,10 +151,9 @@ class Host:
                         continue
                 if self.catalog.consent.guards and await guards.before(request._replace(arguments=arguments), tool):
                     continue
-                with suppress(NotStarted):
-                    sent = Request(request.method, item.name, arguments, request.uri, request.meta)
-                    if result := await self._run(sessions, package, tool, sent, caller):
-                        break
+                sent = Request(request.method, item.name, arguments, request.uri, request.meta)
+                if result := await self._run(sessions, package, tool, sent, caller):
+                    break
         except CallError as error:
             raise await guards.after_error(error) from None
         if package.offer.reads_unlisted:
@@ -201,7 +202,7 @@ class Host:
     async def _run(
         self, sessions: SessionFinder, package: Package, tool: Tool | None, request: Request, caller: Caller
     ) -> Result | None:
-        """The result, or None after waiting for a session."""
+        """The result, or None after waiting for a session, or if the session could not begin on the request."""
         limit = package.time_limit(tool)
         try:
             if not (instance := sessions.ready(package)):
@@ -209,6 +210,8 @@ class Host:
                 return None
             result = await instance.send(request, caller, limit, hide_text=bool(self.catalog.consent.guards))
             return await self.checker.result(package, tool, result)
+        except NotStarted:
+            return None
         except TimeoutError:
             raise CallError(
                 f"Package {package.id} was stopped: {request.name} reached its time limit of {limit:g} s. "
@@ -220,16 +223,27 @@ class Host:
 
 
 def run_with_host(catalog: Catalog, work: Callable[[Host], Awaitable[T]]) -> T:
-    """Run `work` on an event loop with a host, and leave no process behind, even after Ctrl-C."""
+    """Run `work` on an event loop with a host, and leave no process behind.
+
+    A signal to stop cancels it where it waits, so never between two writes, and is then raised as KeyboardInterrupt.
+    """
 
     async def main() -> T:
+        task = asyncio.current_task()
+        assert task is not None
+        for number in STOP_SIGNALS:
+            if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # As under nohup.
+                task.get_loop().add_signal_handler(number, task.cancel)
         host = Host(catalog)
         try:
             return await work(host)
         finally:
             await host.close()
 
-    return uvloop.run(main())
+    try:
+        return uvloop.run(main())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
 
 
 def _with_notes(error: CallError, package: Package | None, *notes: str) -> CallError:

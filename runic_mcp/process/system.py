@@ -14,6 +14,8 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
 _CLOCK_TICK_SECONDS = 0.01
 
 
@@ -88,15 +90,16 @@ class Moment(NamedTuple):
     """A point in time, to tell which processes were started after it."""
 
     time: float
-    last_pid: int
+    load_average: bytes
+    """The content of /proc/loadavg, which ends with the last process id that was given out."""
 
     @classmethod
     def now(cls) -> "Moment":
         if sys.platform == "linux":
             # Linux dates a process only to a clock tick. Within one, ids give the order.
-            return cls(time.clock_gettime(time.CLOCK_BOOTTIME), int(os.pread(_load_average(), 128, 0).split()[-1]))
+            return cls(time.clock_gettime(time.CLOCK_BOOTTIME), os.pread(_load_average(), 128, 0))
         else:  # noqa: RET505 - mypy checks one platform at a time
-            return cls(time.time(), 0)
+            return cls(time.time(), b"")
 
     def precedes(self, pid: int) -> bool:
         """Whether the process is running, and was started after this moment."""
@@ -104,7 +107,8 @@ class Moment(NamedTuple):
             if not (fields := _stat_fields(pid)) or fields[0] == b"Z":
                 return False
             started = int(fields[19]) * _CLOCK_TICK_SECONDS
-            return started > self.time or (started > self.time - 2 * _CLOCK_TICK_SECONDS and pid > self.last_pid)
+            is_close = started > self.time - 2 * _CLOCK_TICK_SECONDS
+            return started > self.time or (is_close and pid > int(self.load_average.split()[-1]))
         else:  # noqa: RET505
             import psutil
 

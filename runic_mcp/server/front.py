@@ -14,11 +14,9 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runic_mcp.process.system import watch_client
+from runic_mcp.process.system import STOP_SIGNALS, watch_client
 from runic_mcp.server.records import OPENING_BYTES, RECORDED_ID, Opening, Record, Records
 from runic_mcp.store.home import Home
-
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 # A quick client is answered before the imports begin, since they would compete for the interpreter.
 _HEAD_START_SECONDS = 0.01

@@ -8,7 +8,8 @@ from runic_mcp.backends import NotStarted
 from runic_mcp.errors import CallError
 from runic_mcp.host import Host
 from runic_mcp.model import Package, Ready, Undescribed
-from runic_mcp.server.front import STOP_SIGNALS, Front
+from runic_mcp.process.system import STOP_SIGNALS
+from runic_mcp.server.front import Front
 
 _POLL_SECONDS = 0.02
 

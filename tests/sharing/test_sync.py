@@ -16,7 +16,7 @@ KILL = """
 import os, sys
 def kill(event, arguments):
     if event == "os.rename" and os.path.basename(arguments[1]) == os.environ.get("KILL_BEFORE"):
-        os.kill(os.getpid(), 9)
+        os.kill(os.getpid(), int(os.environ.get("KILL_WITH", 9)))
 sys.addaudithook(kill)
 """
 
@@ -174,6 +174,16 @@ def test_a_kill_between_two_writes_serves_no_half_of_a_new_package(box, kind):
         assert served(box) == set()
     sync(box)
     assert (served(box), choices(box, "p").limits) == ({"p_run"}, {"timeout_seconds": 9})
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_stop_waits_until_a_packs_choices_and_code_are_both_stored(box, number):
+    write_setup(box, p=pack(box, "p"))
+    sync(box)
+    (box.site / "sitecustomize.py").write_text(KILL)
+    write_setup(box, p=pack(box, "p", "2") | {"timeout_seconds": 9})
+    sync(box, env={"KILL_BEFORE": "runic-test-p", "KILL_WITH": str(int(number))}, status=None)
+    assert (box.json("call", "p_run"), choices(box, "p").limits) == (2, {"timeout_seconds": 9})
 
 
 def test_a_server_does_not_change_when_a_file_with_an_arguments_name_appears(box):
