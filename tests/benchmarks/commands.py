@@ -41,7 +41,7 @@ COMMANDS = {
     "help": "serve",
     "new made --kind python": "made",
     "add made": "made",
-    "validate made": "made",
+    "validate made": "0 errors",
     "manifest made": "made",
     "remove made": "made",
     "logs": "",
@@ -67,7 +67,7 @@ def compare_commands(boxes):
         for name, home in boxes.items()
         if line.split()[0] not in lacking[name]
     }
-    figures = in_turn(runs, 3)
+    figures = in_turn(runs, 5, shuffled=False)
     rows = {line: {name: figures[line, name] for name in boxes if (line, name) in figures} for line in COMMANDS}
     rows["doctor"] = in_turn(each(boxes, lambda home: home.time("doctor")), 1)
 

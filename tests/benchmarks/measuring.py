@@ -1,5 +1,6 @@
 """Takes measures side by side, and prints them as tables."""
 
+import random
 import statistics
 import subprocess
 import time
@@ -30,21 +31,24 @@ class Settings:
 settings = Settings()
 
 
-def in_turn(measures, rounds, summarize=statistics.median):
-    """Take the measures in turn, so that the machine's drift falls on all alike. Each gives one or more samples."""
-    samples = {name: [] for name in measures}
+def in_turn(measures, rounds, summarize=statistics.median, shuffled=True):
+    """Take the measures in turn, so that the machine's drift falls on all alike. Each gives one or more samples.
+
+    The order varies, because a measure is slowed by what the one before it has left running.
+    """
+    samples, chance = {name: [] for name in measures}, random.Random(rounds)
     for _ in range(settings.size(rounds)):
-        for name, measure in measures.items():
-            taken = measure()
+        for name in chance.sample(list(measures), len(measures)) if shuffled else measures:
+            taken = measures[name]()
             samples[name] += taken if isinstance(taken, list) else [taken]
     return {name: summarize(values) for name, values in samples.items()}
 
 
 def warm(measures, summarize=statistics.median, batch=100):
-    """For small requests: 15 batches of each, after 2 that are not counted. A measure takes the request's number."""
+    """For small requests: 30 batches of each, after 2 that are not counted. A measure takes the request's number."""
     batches = each(measures, lambda measure: [measure(number) for number in range(batch)])
     in_turn(batches, 2)
-    return in_turn(batches, 15, summarize)
+    return in_turn(batches, 30, summarize)
 
 
 def each(subjects, measure, leave_out=()):

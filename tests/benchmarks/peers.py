@@ -111,7 +111,7 @@ def compare_starts(table, workload, root):
         start_and_call(home.drive)
     starts = each(workload.servers, start_and_call, [FLOOR])
     starts |= {(name, "changed"): start for name, start in each(changing, start_after_change).items()}
-    figures = in_turn(starts, 5, medians)
+    figures = in_turn(starts, 9, medians)
     changed = {name: figures.pop((name, "changed")) for name in changing}
     table.add("Spawn to `tools/list`, 500 tools", {name: listed for name, (listed, _) in figures.items()})
     table.add("The same, first run after a change", {n: f[0] for n, f in (figures | changed).items()}, charted=False)
@@ -134,7 +134,7 @@ def compare_command_lines(table, workload):
     runs = each(workload.homes, lambda home: home.time(f"call {call}", "42"))
     command = [script("fastmcp"), "call", workload.scripts[FASTMCP], *call.split()]
     runs[FASTMCP] = partial(time_command, command, workload.homes[PRODUCT].env, b"42")
-    table.add("A call from the shell", in_turn(runs, 3))
+    table.add("A call from the shell", in_turn(runs, 5))
 
 
 def compare_running(table, workload):
