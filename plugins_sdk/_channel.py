@@ -77,16 +77,23 @@ class FrameDecoder:
 
     def feed(self, data: bytes) -> list[Frame]:
         """Return the frames that `data` completes."""
+        if not self._buffer and len(data) >= _HEADER.size:  # Most reads are one whole frame.
+            kind, request_id, end = self._read_header(data)
+            if end == len(data):
+                return [Frame(kind, request_id, data[_HEADER.size :])]
         buffer = self._buffer
         buffer += data
         frames = []
         while len(buffer) >= _HEADER.size:
-            magic, kind, request_id, length = _HEADER.unpack_from(buffer)
-            if magic != _MAGIC or kind not in _KINDS or length > self._payload_limit:
-                raise ChannelError
-            end = _HEADER.size + length
+            kind, request_id, end = self._read_header(buffer)
             if len(buffer) < end:
                 break
-            frames.append(Frame(_KINDS[kind], request_id, bytes(memoryview(buffer)[_HEADER.size : end])))
+            frames.append(Frame(kind, request_id, bytes(memoryview(buffer)[_HEADER.size : end])))
             del buffer[:end]
         return frames
+
+    def _read_header(self, data: bytes | bytearray) -> tuple[Kind, int, int]:
+        magic, kind, request_id, length = _HEADER.unpack_from(data)
+        if magic != _MAGIC or kind not in _KINDS or length > self._payload_limit:
+            raise ChannelError
+        return _KINDS[kind], request_id, _HEADER.size + length

@@ -15,7 +15,7 @@ from pydantic_core import PydanticSerializationError, SchemaValidator, Validatio
 
 from plugins_sdk._context import Context
 from plugins_sdk._markers import options_of
-from plugins_sdk._results import ArgumentError, Fault
+from plugins_sdk._results import ArgumentError, Fault, Misfit
 from plugins_sdk._schemas import JsonSchema
 from plugins_sdk._signatures import (
     bound_names_of,
@@ -96,8 +96,6 @@ class Function:
         """The value as its annotation describes it, so that a field that the annotation lacks is never sent."""
         if not self._convert:
             return value
-        from plugins_sdk._returns import Misfit
-
         try:
             return self._convert(value)
         except Misfit as misfit:

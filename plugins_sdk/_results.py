@@ -22,6 +22,10 @@ class Fault(Exception):
     """A failure of the pack that the SDK has put into words, and that needs no traceback."""
 
 
+class Misfit(Exception):
+    """A value does not have the form of its type. The message never quotes the value, which may be private."""
+
+
 class ArgumentError(ToolError):
     """The request's arguments do not fit the function."""
 

@@ -24,7 +24,7 @@ from plugins_sdk._annotations import (
     types_inside,
 )
 from plugins_sdk._inlining import schema_generator, target_of
-from plugins_sdk._results import Fault, from_data_library
+from plugins_sdk._results import Fault, Misfit, from_data_library
 from plugins_sdk._schemas import JsonSchema
 from plugins_sdk._signatures import list_problems
 from plugins_sdk._values import Block, Message, PromptResult
@@ -40,10 +40,6 @@ _LENIENT: dict[str, Any] = {"strict": False, "from_attributes": True, "by_alias"
 _JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", type(None): "null"}
 
 Convert = Callable[[Any], Any]
-
-
-class Misfit(Exception):
-    """A value does not have the form of its type. The message never quotes the value, which may be private."""
 
 
 class Converters:

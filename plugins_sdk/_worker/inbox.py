@@ -5,7 +5,9 @@ next, and a standby thread reads only while that one is busy.
 """
 
 import os
+import select
 import selectors
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -16,6 +18,34 @@ from plugins_sdk._channel import Frame, FrameDecoder
 Reader = Enum("Reader", "STANDBY PLAIN LOOP NOBODY")
 
 
+class _Watch:
+    """Waits until a descriptor can be read. Another thread can switch it off and on, without waking the waiter."""
+
+    if sys.platform == "linux":
+
+        def __init__(self, descriptor: int) -> None:
+            self._descriptor, self._epoll = descriptor, select.epoll()
+            self._epoll.register(descriptor, select.EPOLLIN)
+            self.wait = self._epoll.poll
+
+        def switch(self, is_on: bool) -> None:
+            # Much quicker than unregistering. A hang-up is reported whatever is asked for, so ask for it only once.
+            self._epoll.modify(self._descriptor, select.EPOLLIN if is_on else select.EPOLLONESHOT)
+
+    else:
+
+        def __init__(self, descriptor: int) -> None:
+            self._descriptor, self._selector = descriptor, selectors.DefaultSelector()
+            self.switch(True)
+            self.wait = self._selector.select
+
+        def switch(self, is_on: bool) -> None:
+            if is_on:
+                self._selector.register(self._descriptor, selectors.EVENT_READ)
+            else:
+                self._selector.unregister(self._descriptor)
+
+
 class Inbox:
     def __init__(self, descriptor: int, on_frame: Callable[[Frame], None], on_end: Callable[[], None]) -> None:
         self.descriptor = descriptor
@@ -24,15 +54,14 @@ class Inbox:
         self._on_end = on_end
         self._decoder = FrameDecoder()
         self._lock = threading.RLock()
-        self._standby = selectors.DefaultSelector()
-        self._standby.register(descriptor, selectors.EVENT_READ)
+        self._standby = _Watch(descriptor)
 
     def stand_by(self) -> None:
         while self.reader is not Reader.NOBODY:
-            self._standby.select()
+            self._standby.wait()
             with self._lock:
                 # Since it was woken, another thread may have taken over, read the data and handed back.
-                if self.reader is Reader.STANDBY and self._standby.select(0):
+                if self.reader is Reader.STANDBY and self._standby.wait(0):
                     self._deliver(self._read())
 
     def hand_to(self, reader: Reader, only_if: Callable[[], bool] = lambda: True) -> bool:
@@ -59,10 +88,8 @@ class Inbox:
             return self.reader is Reader.LOOP
 
     def _set_reader(self, reader: Reader) -> None:
-        if self.reader is Reader.STANDBY and reader is not Reader.STANDBY:
-            self._standby.unregister(self.descriptor)
-        elif reader is Reader.STANDBY and self.reader is not Reader.STANDBY:
-            self._standby.register(self.descriptor, selectors.EVENT_READ)
+        if (is_on := reader is Reader.STANDBY) != (self.reader is Reader.STANDBY):
+            self._standby.switch(is_on)
         self.reader = reader
 
     def _read(self) -> list[Frame] | None:

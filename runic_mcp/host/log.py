@@ -20,6 +20,10 @@ _FLUSH_CHARACTERS = 2**18
 _LONGEST_LINE = 2**14
 _LINES_PER_ENTRY = 2048
 _RECENT_LINES = 20
+_CALL_CHARACTERS = 100
+
+_Call = tuple[int, str, str, float, str, str, str]
+"""The arguments of `_call_line`. The line is made later, since the answer is waiting."""
 
 
 class Log(logging.Handler):
@@ -29,15 +33,14 @@ class Log(logging.Handler):
         super().__init__(logging.WARNING)
         self._catalog = catalog
         self._home = catalog.home
-        self._unwritten: defaultdict[str, list[str]] = defaultdict(list)
+        self._unwritten: defaultdict[str, list[str | _Call]] = defaultdict(list)
         self._unwritten_characters = 0
         self._history = History(catalog.home)
         self._flush_timer: asyncio.TimerHandle | None = None
         self.recent_stderr: deque[str] = deque(maxlen=_RECENT_LINES)
 
     def record_call(self, package_id: str, tool: str, seconds: float, outcome: str, client: str, reason: str) -> None:
-        line = f"{_now()} {package_id} call {tool} {seconds * 1000:.1f}ms {outcome} from {_as_word(client)}"
-        self._add(package_id, f"{line}: {reason}\n" if reason else f"{line}\n")
+        self._add(package_id, (time.time_ns(), package_id, tool, seconds, outcome, client, reason))
 
     def record_changes(self, registry: Registry) -> None:
         for package, change in self._history.changes(registry.by_id.values()):
@@ -83,7 +86,8 @@ class Log(logging.Handler):
         if self._flush_timer:
             self._flush_timer.cancel()
         for package_id, entries in self._unwritten.items():
-            logs.append(self._home, package_id, "".join(entries).encode(errors="replace"))
+            text = "".join(entry if isinstance(entry, str) else _call_line(*entry) for entry in entries)
+            logs.append(self._home, package_id, text.encode(errors="replace"))
         self._unwritten.clear()
         self._unwritten_characters, self._flush_timer = 0, None
 
@@ -93,13 +97,18 @@ class Log(logging.Handler):
             prefix = f"{_now()} {package_id} stderr "
             self._add(package_id, prefix + f"\n{prefix}".join(lines[start : start + _LINES_PER_ENTRY]) + "\n")
 
-    def _add(self, package_id: str, entry: str) -> None:
+    def _add(self, package_id: str, entry: str | _Call) -> None:
         self._unwritten[package_id].append(entry)
-        self._unwritten_characters += len(entry)
+        self._unwritten_characters += len(entry) if isinstance(entry, str) else _CALL_CHARACTERS
         if self._unwritten_characters > _FLUSH_CHARACTERS:
             self.write_out()
         elif not self._flush_timer:
             self._flush_timer = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.write_out)
+
+
+def _call_line(time_ns: int, package_id: str, tool: str, seconds: float, outcome: str, client: str, reason: str) -> str:
+    line = f"{_format_time(time_ns)} {package_id} call {tool} {seconds * 1000:.1f}ms {outcome} from {_as_word(client)}"
+    return f"{line}: {reason}\n" if reason else f"{line}\n"
 
 
 @lru_cache(maxsize=16)
@@ -108,7 +117,11 @@ def _as_word(name: str) -> str:
 
 
 def _now() -> str:
-    second, millisecond = divmod(time.time_ns() // 10**6, 1000)
+    return _format_time(time.time_ns())
+
+
+def _format_time(time_ns: int) -> str:
+    second, millisecond = divmod(time_ns // 10**6, 1000)
     return f"{_format_second(second)}.{millisecond:03}Z"
 
 

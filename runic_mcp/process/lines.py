@@ -33,7 +33,8 @@ class LineSplitter:
             if self._start and not self._start.isspace():
                 lines.append(Line(self._start, self._too_long))
             self._start, self._too_long, start = bytearray(), False, end + 1
-        self._extend(data[start:])
+        if start < len(data):
+            self._extend(data[start:])
         return lines
 
     def _extend(self, data: bytes) -> None:

@@ -36,7 +36,7 @@ class PipeReader:
         self._descriptor = descriptor
         self._on_data = on_data
         self._polled = _can_poll(descriptor)
-        self._reading = self._closed = False
+        self._reading = self._closed = self._has_filled = False
         if self._polled:
             os.set_blocking(descriptor, False)
         self.resume()
@@ -76,7 +76,8 @@ class PipeReader:
             data = b""
         if not data:
             self.close()
-        elif len(data) == _CHUNK_BYTES:
+        elif len(data) == _CHUNK_BYTES and not self._has_filled:
+            self._has_filled = True
             _widen(self._descriptor)
         self._on_data(data)
         return bool(data)
@@ -102,9 +103,15 @@ class PipeWriter:
             os.set_blocking(descriptor, False)
 
     def write(self, data: bytes) -> None:
-        if data and not self.closed:
-            self._backlog.append(memoryview(data))
-            self.backlog_bytes += len(data)
+        if self.closed:
+            return
+        try:
+            written = 0 if self._backlog else os.write(self._descriptor, data)
+        except OSError:  # `_flush` meets the same error, and acts on it.
+            written = 0
+        if written < len(data):
+            self._backlog.append(memoryview(data)[written:])
+            self.backlog_bytes += len(data) - written
             if not self._waiting:
                 self._flush()
 

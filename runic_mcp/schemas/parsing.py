@@ -25,10 +25,10 @@ def read_json(data: bytes) -> Any:
 
 def parse_encoded(data: bytes) -> Any:
     """Parse what a JSON encoder wrote. That can only fail by being too deep for a client."""
-    from pydantic_core import from_json
+    import pydantic_core  # Late, since commands that only list do without it.
 
     # The brackets stand for the message around the value, since clients' parsers stop at the same depth as this one.
     try:
-        return from_json(b"[[[[[[[[" + data + b"]]]]]]]]", allow_inf_nan=False)[0][0][0][0][0][0][0][0]
+        return pydantic_core.from_json(b"[[[[[[[[" + data + b"]]]]]]]]", allow_inf_nan=False)[0][0][0][0][0][0][0][0]
     except ValueError:
         raise ValueError("it is nested too deeply") from None

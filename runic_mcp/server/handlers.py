@@ -5,6 +5,7 @@ from typing import Any
 
 from mcp import MCPError, types
 from mcp.server import Server
+from pydantic import BaseModel
 
 from runic_mcp.errors import CallError, ServerError, UnknownName
 from runic_mcp.host import Host
@@ -28,6 +29,10 @@ _LISTS: dict[str, Callable[[Listing], Json]] = {
 }
 
 
+class _Unparsed(BaseModel):
+    """The SDK checks a request against the protocol before it parses it for the handler. Once is enough for a call."""
+
+
 class Handlers:
     def __init__(self, host: Host, changes: Changes, search: bool) -> None:
         self._host = host
@@ -39,7 +44,7 @@ class Handlers:
     def add_to(self, server: Server[Any]) -> None:
         for method in _LISTS:
             server.add_request_handler(method, types.PaginatedRequestParams, self._list)
-        server.add_request_handler(CALL_TOOL, types.CallToolRequestParams, self._call_tool)
+        server.add_request_handler(CALL_TOOL, _Unparsed, self._call_tool)
         server.add_request_handler(READ_RESOURCE, types.ReadResourceRequestParams, self._read_resource)
         server.add_request_handler(GET_PROMPT, types.GetPromptRequestParams, self._get_prompt)
         server.add_request_handler(COMPLETE, types.CompleteRequestParams, self._complete)
@@ -68,9 +73,10 @@ class Handlers:
             return {"tools": listing.tools_for_older_clients}
         return _LISTS[context.method](listing) | _COMPLETE | _NOT_CACHED
 
-    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Json:
-        is_search = self._search and params.name in SEARCH_TOOLS
-        request = Request(CALL_TOOL, params.name, params.arguments or {}, None, _meta_of(context))
+    async def _call_tool(self, context: Context, _: _Unparsed) -> Json:
+        params = context.params or {}
+        is_search = self._search and params["name"] in SEARCH_TOOLS
+        request = Request(CALL_TOOL, params["name"], params.get("arguments") or {}, None, _meta_of(context))
         try:
             result = await self._callers.run(context, self._send_search if is_search else self._host.send, request)
         except CallError as error:

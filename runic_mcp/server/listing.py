@@ -1,7 +1,9 @@
 """What clients are told of the packages. Strict clients drop every tool over one schema that they cannot read."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from plugins_sdk._schemas import JsonSchema, map_children, walk
 from runic_mcp.catalog.registry import Registry
@@ -100,7 +102,7 @@ def listed_tool(name: str, tool: Tool) -> dict[str, Any]:
         "title": tool.title,
         "description": tool.description,
         "inputSchema": _listed_input_schema(tool.input_schema.definition),
-        "outputSchema": tool.output_schema and _listed_output_schema(tool.output_schema.definition),
+        "outputSchema": tool.output_schema and _listed_output_schema(to_json(tool.output_schema.definition)),
         "annotations": tool.annotations,
     }
     return {key: value for key, value in entry.items() if value is not None}
@@ -130,8 +132,9 @@ def _with_object_properties(schema: JsonSchema) -> JsonSchema:
     return {key: value for key, value in schema.items() if key != "$schema"} | {"properties": properties}
 
 
-def _listed_output_schema(schema: JsonSchema) -> JsonSchema | None:
-    loosened = _loosen(schema)
+@lru_cache(maxsize=64)  # Most tools share a few, such as that of a text.
+def _listed_output_schema(schema: bytes) -> JsonSchema | None:
+    loosened = _loosen(from_json(schema))
     is_plain = all(_is_read_alike(key, value) for node in walk(loosened) for key, value in node.items())
     return _with_object_properties(loosened) if is_plain else None
 
