@@ -42,7 +42,7 @@ COMMANDS = {
     "new made --kind python": "made",
     "add made": "made",
     "validate made": "0 errors",
-    "manifest made": "made",
+    "manifest made": "hello",
     "remove made": "made",
     "logs": "",
     "usage": "codex",

@@ -90,7 +90,7 @@ def test_bad_lines_are_refused_in_bounded_memory_and_the_next_request_works(box)
 def test_a_client_that_stops_reading_holds_the_server_back_and_loses_nothing(box):
     server = box.start("serve", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     count = 3000
-    requests = OPENING + b"".join(echo(number, text="x", times=25_000) for number in range(1, count + 1))
+    requests = OPENING + b"".join(echo(number, text="x" * 500, times=50) for number in range(1, count + 1))
     writer = threading.Thread(target=lambda: (server.stdin.write(requests), server.stdin.flush()))
     writer.start()
     host = psutil.Process(server.pid)
