@@ -57,7 +57,7 @@ class Executable(Program):
 class FolderScanner:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._saved = SavedScan(home, "folders")
+        self._saved = SavedScan(home, "folders", worth_saving=10)
         # What made a package invalid in another process, such as a failed read, may be over.
         self._known = [found for found in self._saved.scan.found if found.program] if self._saved.scan else []
 

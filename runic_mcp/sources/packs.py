@@ -29,7 +29,7 @@ SOURCE = "pip"
 class PackScanner:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._saved = SavedScan(home, "packs")
+        self._saved = SavedScan(home, "packs", worth_saving=1)  # Reading even one takes slow imports.
         # What made a pack invalid in another process, such as a failed read, may be over.
         self._last = saved if (saved := self._saved.scan) and all(pack.program for pack in saved.found) else None
 

@@ -18,14 +18,15 @@ from runic_mcp.store.home import Home
 _HOST = os.path.dirname(os.path.dirname(__file__))
 # The code that makes what is saved.
 _CODE_FOLDERS = ("", "sources", "schemas", "store")
-_WORTH_SAVING = 10  # Fewer packages are read about as quickly as a saved scan.
 
 
 class SavedScan:
     """The source still compares the stamps. This also notices a change that leaves a stamp as it was."""
 
-    def __init__(self, home: Home, name: str) -> None:
+    def __init__(self, home: Home, name: str, worth_saving: int) -> None:
+        """Fewer packages than `worth_saving` are read about as quickly as a saved scan."""
         self._home = home
+        self._worth_saving = worth_saving
         # Clients may start the host with another Python or import path than the shell has.
         launch = repr([sys.executable, sys.version, host_import_path(), os.path.realpath(home.root), str(home.root)])
         self._path = home.cache / "scans" / f"{name}.{zlib.crc32(launch.encode()):08x}"
@@ -37,7 +38,7 @@ class SavedScan:
         """Only a process's first scan is saved, since only then is it known when each file was last looked at."""
         started_ns, self._started_ns = self._started_ns, None
         saved, self.scan = self.scan, None
-        if started_ns is None or saved == scan or len(scan.found) < _WORTH_SAVING or not self._home.root.is_dir():
+        if started_ns is None or saved == scan or len(scan.found) < self._worth_saving or not self._home.root.is_dir():
             return
         identities = {path: identity(path) for path in _stamps_of(scan)}
         if all(is_settled(known, started_ns) for known in identities.values()):
