@@ -1,25 +1,30 @@
-"""Draws the ratios as an SVG bar chart."""
+"""Draws the ratios as an SVG bar chart, on a logarithmic scale."""
 
 from html import escape
+from math import log
 
-LABELS_WIDTH, BARS_WIDTH, ROW_HEIGHT, TOP = 290, 380, 26, 44
+LABELS_WIDTH, BARS_WIDTH, ROW_HEIGHT, TOP = 310, 380, 26, 44
 
 
 def write_chart(ratios, path):
-    scale = BARS_WIDTH / max(ratios.values())
+    lowest, highest = min(0.8, *ratios.values()), max(2, *ratios.values())
+
+    def x_of(ratio):
+        return round(LABELS_WIDTH + BARS_WIDTH * log(ratio / lowest) / log(highest / lowest))
+
+    peer = x_of(1)
     bottom = TOP + ROW_HEIGHT * len(ratios)
     parts = [
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="12" y="24" font-weight="bold">Times as fast as the faster Python peer</text>',
+        '<text x="12" y="24" font-weight="bold">Times as fast as the faster Python peer, on a logarithmic scale</text>',
     ]
     for row, (label, ratio) in enumerate(sorted(ratios.items(), key=lambda item: -item[1])):
-        y = TOP + ROW_HEIGHT * row
+        y, (left, right) = TOP + ROW_HEIGHT * row, sorted([peer, x_of(ratio)])
         parts += [
             f'<text x="{LABELS_WIDTH - 8}" y="{y + 14}" text-anchor="end">{escape(label)}</text>',
-            f'<rect x="{LABELS_WIDTH}" y="{y}" width="{ratio * scale:.0f}" height="18" fill="#3b6ea5"/>',
-            f'<text x="{LABELS_WIDTH + max(ratio, 1) * scale + 6:.0f}" y="{y + 14}">{ratio:.1f}x</text>',
+            f'<rect x="{left}" y="{y}" width="{right - left}" height="18" fill="#3b6ea5"/>',
+            f'<text x="{right + 6}" y="{y + 14}">{ratio:.1f}x</text>',
         ]
-    peer = f"{LABELS_WIDTH + scale:.0f}"
     parts += [
         f'<line x1="{peer}" x2="{peer}" y1="{TOP - 6}" y2="{bottom}" stroke="black" stroke-dasharray="3"/>',
         f'<text x="{peer}" y="{bottom + 14}" text-anchor="middle">the peer</text>',
