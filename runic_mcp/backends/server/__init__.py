@@ -5,7 +5,7 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 from mcp import ClientSession, MCPError, types
 from mcp.client import NotificationFilter
 from mcp.client.subscriptions import listen
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from pydantic import TypeAdapter, ValidationError
 
 from runic_mcp import __version__
@@ -47,6 +48,8 @@ _RETRY_PAUSE_SECONDS = 0.25
 _AS_IT_IS: TypeAdapter[Any] = TypeAdapter(Any)
 _OWN_META = "io.modelcontextprotocol/"
 _LIST_CHANGES = tuple(f"notifications/{kind}/list_changed" for kind in ("tools", "prompts", "resources"))
+
+_Send = Callable[[], Awaitable[Json]]
 
 
 def check(package: Package) -> list[Problem]:
@@ -152,7 +155,8 @@ class _Session:
             if request.method == COMPLETE:  # It cannot ask, so it does not count as a call in flight.
                 return Result.of_value(await self._complete(request))
             token = next(self._tokens)
-            async with self._questions.in_flight(caller):
+            await self._questions.wait_for_turn()
+            with self._questions.in_flight(caller):
                 self._callers[token] = caller
                 try:
                     return _as_result(request.method, await self._converse(request, token, caller))
@@ -184,9 +188,9 @@ class _Session:
         if self._server.roots:
             passed_on["list_roots_callback"] = partial(ask, "roots/list")
         return ClientSession(
-            *self._transport.streams,
+            dispatcher=_Dispatcher(self._transport, self._around_request),
             client_info=types.Implementation(name=BUILTIN_ID, version=__version__),
-            middleware=[self._around_request, NotificationFilter(self._on_notification)],
+            middleware=[NotificationFilter(self._on_notification)],
             validate_tool_results=False,
             log_level="debug",
             **passed_on,
@@ -256,21 +260,19 @@ class _Session:
         }
 
     async def _request(self, method: str, params: Json) -> Json:
-        result: Json = await self._client.send_request(
-            _AnyRequest.model_construct(method=method, params=params), _AS_IT_IS
-        )
+        result: Json = await self._client.send_request(_AnyRequest(method=method, params=params), _AS_IT_IS)
         return result
 
-    async def _around_request(self, message: Any, call_next: Any) -> Json:
+    async def _around_request(self, method: str, params: Mapping[str, Any], send: _Send) -> Json:
         """Sees each result before the SDK checks it."""
-        meta = (message.params or {}).get("_meta", {})
+        meta = params.get("_meta", {})
         if self.is_modern and (caller := self._callers.get(meta.get("progressToken"))):
             key = f"{_OWN_META}clientCapabilities"  # A list may not depend on them, but a call may.
             meta[key] = {name: value for name, value in meta[key].items() if not caller.lacks(name)}
-        result: Json = await call_next(message)
-        if message.method.endswith("/list"):
-            return repair_listing(message.method, result, self.is_modern, self._left_out)
-        if message.method == CALL_TOOL and "task" in message.params and "task" in result:
+        result = await send()
+        if method.endswith("/list"):
+            return repair_listing(method, result, self.is_modern, self._left_out)
+        if method == CALL_TOOL and "task" in params and "task" in result:
             return await self._result_of_task(result["task"]["taskId"])
         return result
 
@@ -342,7 +344,19 @@ class _Session:
             previous.cancel()
 
 
-class _AnyRequest(types.Request[Json, str]):
+class _Dispatcher(JSONRPCDispatcher[Any]):
+    """Puts a function around each request. The SDK's middleware would, but its layers add a tenth to a call."""
+
+    def __init__(self, transport: Transport, around: Callable[[str, Mapping[str, Any], _Send], Awaitable[Json]]):
+        super().__init__(*transport.streams)
+        self._around_request = around
+
+    async def send_raw_request(self, method: str, params: Mapping[str, Any] | None, *rest: Any, **more: Any) -> Json:
+        send = partial(super().send_raw_request, method, params, *rest, **more)
+        return await self._around_request(method, params or {}, send)
+
+
+class _AnyRequest(types.Request[Any, str]):
     def model_dump(self, **_: Any) -> Json:
         """The params are JSON already, and a null in them has to stay."""
         return {"method": self.method, "params": self.params}

@@ -8,8 +8,8 @@ cannot happen, it is refused, and the server gets one call at a time from then o
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,10 +43,13 @@ class Questions:
         self._changed = asyncio.Event()
         self._one_at_a_time = False
 
-    @asynccontextmanager
-    async def in_flight(self, caller: Caller) -> AsyncIterator[None]:
+    async def wait_for_turn(self) -> None:
         while self._one_at_a_time and self._calls:
             await self._next_change()
+
+    @contextmanager
+    def in_flight(self, caller: Caller) -> Iterator[None]:
+        """Enter it straight after `wait_for_turn`."""
         self._calls.append(call := _Call(caller))
         self._changed.set()
         try:
