@@ -28,8 +28,6 @@ class Handover(NamedTuple):
     received: bytes
     unsent: bytes
     """The rest of a reply that the client has not taken yet."""
-    answered: dict[str, bytes]
-    """The recorded replies that were sent, by the ids that their requests now have."""
 
 
 class Front:
@@ -42,7 +40,8 @@ class Front:
         self.opening = Opening()
         self._lines: list[bytes] = []
         self._unread = self._unsent = b""
-        self._answered: dict[str, bytes] = {}
+        self.answered: dict[str, bytes] = {}
+        """The recorded replies that were sent, by the ids that their requests now have."""
         self._is_reading = not os.isatty(0)  # A terminal reports the end of input only once.
         self._may_answer = self.records is not None
         self._woken, self._wake = os.pipe()
@@ -60,7 +59,7 @@ class Front:
         self._thread.join()
         os.close(self._woken)
         sys.setswitchinterval(self._usual_switch_seconds)
-        return Handover(b"\n".join([*self._lines, self._unread]), self._unsent, self._answered)
+        return Handover(b"\n".join([*self._lines, self._unread]), self._unsent)
 
     def discard_record(self) -> None:
         if self.records and self.record:
@@ -118,5 +117,5 @@ class Front:
             return line
         self._unsent += reply.replace(json.dumps(RECORDED_ID).encode(), json.dumps(request["id"]).encode(), 1)
         own_id = os.urandom(16).hex()
-        self._answered[own_id] = reply
+        self.answered[own_id] = reply
         return json.dumps(request | {"id": own_id}).encode()

@@ -1,6 +1,7 @@
 """The answers to a client's requests."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Container
 from typing import Any
 
 from mcp import MCPError, types
@@ -17,6 +18,7 @@ from runic_mcp.server.search import SEARCH_TOOLS, call_search_tool
 
 LIST_PATIENCE_SECONDS = 3.0
 
+_COMPARISON_DELAY_SECONDS = 0.03
 _RESOURCE_NOT_FOUND = -32002  # Until 2026-07-28.
 # 2026-07-28 requires these, and the SDK drops them for earlier revisions.
 _COMPLETE = {"resultType": "complete"}
@@ -34,7 +36,9 @@ class _Unparsed(BaseModel):
 
 
 class Handlers:
-    def __init__(self, host: Host, changes: Changes, search: bool) -> None:
+    def __init__(self, host: Host, changes: Changes, search: bool, answered: Container[object]) -> None:
+        """`answered` has the ids of the requests that the front has answered."""
+        self._answered = answered
         self._host = host
         self._changes = changes
         self._search = search
@@ -67,6 +71,8 @@ class Handlers:
     async def _list(self, context: Context, params: types.PaginatedRequestParams) -> Json:
         if params.cursor:
             raise MCPError(types.INVALID_PARAMS, "This cursor is not one of ours. Every list comes whole, with none.")
+        if context.request_id in self._answered:  # The answer is only compared, so a waiting call goes first.
+            await asyncio.sleep(_COMPARISON_DELAY_SECONDS)
         listing = await self.listing()
         self._changes.note_listing()
         if context.method == "tools/list" and context.protocol_version < MODERN_VERSION:

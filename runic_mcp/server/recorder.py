@@ -8,7 +8,7 @@ from collections.abc import Callable
 from mcp import types
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.server.front import Front, Handover
+from runic_mcp.server.front import Front
 from runic_mcp.server.messages import encode_line
 from runic_mcp.server.records import RECORDED_ID, Opening, Record, hash_variables
 from runic_mcp.store.files import identity, is_settled, unchanged
@@ -20,14 +20,13 @@ _SAVE_DELAY_SECONDS = 0.1
 
 
 class Recorder:
-    def __init__(self, catalog: Catalog, front: Front, handover: Handover, on_outdated: Callable[[str], None]) -> None:
+    def __init__(self, catalog: Catalog, front: Front, on_outdated: Callable[[str], None]) -> None:
         """Make it as soon as the server is built, so that it sees the catalog that the server was built from.
 
         `on_outdated` gets the method of each request that the SDK answers differently than the front did.
         """
         self._catalog = catalog
         self._front = front
-        self._answered = handover.answered
         self._on_outdated = on_outdated
         self._stamps = catalog.stamps()
         self._destinations = catalog.destinations
@@ -52,7 +51,7 @@ class Recorder:
 
     def is_duplicate(self, reply: types.JSONRPCResponse | types.JSONRPCError) -> bool:
         """Take note of a reply, and tell whether the client already has one to that request."""
-        sent = self._answered.pop(reply.id, None) if isinstance(reply.id, str) else None
+        sent = self._front.answered.pop(reply.id, None) if isinstance(reply.id, str) else None
         if reply.id in self._awaited:
             key, method = self._awaited.pop(reply.id)
             line = encode_line(reply.model_copy(update={"id": RECORDED_ID}))

@@ -1,7 +1,7 @@
 """Serves one client over stdio until it leaves."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from mcp.server import NotificationOptions, Server
@@ -44,16 +44,16 @@ async def serve(host: Host, search: bool, front: Front, stopping: asyncio.Event)
 
 
 async def _take_over(host: Host, search: bool, front: Front) -> tuple[Server[Any], Stdio, Recorder]:
-    server, changes = await build_server(host, search)
+    server, changes = await build_server(host, search, front.answered)
     handover = front.hand_over()
-    recorder = Recorder(host.catalog, front, handover, changes.note_outdated)
+    recorder = Recorder(host.catalog, front, changes.note_outdated)
     return server, Stdio(host.may_start_calls, changes.subscriptions.close, handover, recorder), recorder
 
 
-async def build_server(host: Host, search: bool) -> tuple[Server[Any], Changes]:
+async def build_server(host: Host, search: bool, answered: Container[object] = ()) -> tuple[Server[Any], Changes]:
     """The SDK's server with our handlers, for any transport. It follows changes until the host is closed."""
     changes = Changes(host)
-    handlers = Handlers(host, changes, search)
+    handlers = Handlers(host, changes, search, answered)
     instructions = (await handlers.listing()).instructions or None
     server: Server[Any] = Server(
         SERVER_NAME, version=__version__, instructions=instructions, on_subscriptions_listen=changes.listen
