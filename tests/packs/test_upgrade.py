@@ -158,7 +158,8 @@ def trap(box):
 
 
 def snapshot(folder):
-    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
+    """Without the cache, which any command may fill."""
+    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*") if "mcp-cache" not in path.parts}
 
 
 def test_a_dry_run_shows_what_would_change_and_changes_nothing(box):
