@@ -13,6 +13,7 @@ from runic_mcp.cli.catalog import describe_missing, described_catalog, ids_and_t
 from runic_mcp.cli.output import counted, tell
 from runic_mcp.cli.sandbox import report_access, sandbox_options
 from runic_mcp.errors import RunicError, joined
+from runic_mcp.manage.settings import complete_names
 from runic_mcp.manage.switches import (
     disable_package,
     enable_package,
@@ -136,6 +137,9 @@ def report_enabled(catalog: Catalog, package_id: str, as_guard: bool = False) ->
     """Describe a package that was just enabled, and say what it offers and what it still needs."""
     from runic_mcp.backends import backend_of
 
+    describe_missing(catalog, package_id)
+    for short, full in complete_names(catalog, package_id).items():
+        tell(f"The setting {short} is now stored as {full}, which is the package's name for it.")
     describe_missing(catalog, package_id)
     package = catalog.registry.package(package_id)
     if package.problem:

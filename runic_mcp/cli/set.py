@@ -9,7 +9,7 @@ from runic_mcp.catalog.registry import settings_problem
 from runic_mcp.cli.catalog import describe_missing, described_catalog, package_ids
 from runic_mcp.cli.output import tell
 from runic_mcp.errors import did_you_mean
-from runic_mcp.manage.settings import VALUE_LIMIT_BYTES, full_name, set_values, unset_value
+from runic_mcp.manage.settings import VALUE_LIMIT_BYTES, full_name, set_values, unset_value, with_known_settings
 from runic_mcp.model import Package
 
 
@@ -29,7 +29,7 @@ def set_command(package_id: str, assignments: tuple[str, ...]) -> None:
     if assignments[1:] and not all("=" in word for word in assignments):  # The stray word may be a secret.
         raise click.UsageError("Give each setting as NAME=VALUE with no space, or one NAME alone to be asked for it.")
     catalog = described_catalog(package_id)
-    package = catalog.registry.package(package_id)
+    package = with_known_settings(catalog, catalog.registry.package(package_id))
     values: dict[str, str] = {}
     for name, equals, value in (word.partition("=") for word in assignments):
         if (name := full_name(package, name)) in values:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.catalog.registry import candidate
+from runic_mcp.catalog.registry import candidate, with_offer
 from runic_mcp.errors import CallError, RunicError, did_you_mean, joined
 from runic_mcp.manage.sandbox import with_links
 from runic_mcp.model import Json, Package
@@ -29,12 +29,31 @@ def full_name(package: Package, name: str) -> str:
     """The name of a limit, or of a setting. A declared setting may be named in any case, and without its prefix."""
     if name.replace("-", "_") in LIMIT_RULES:
         return name.replace("-", "_")
-    declared = {setting.name for setting in package.offer.settings}
-    spellings = (name, name.upper(), f"{package.id}_{name}".upper().replace("-", "_"))
-    name = next((spelling for spelling in spellings if spelling in declared), name)
+    name = _declared_name(package, name)
     if not re.fullmatch(SETTING_NAME_PATTERN, name):
         raise RunicError("A setting's name has only letters, digits and underscores, and does not start with a digit.")
     return name
+
+
+def with_known_settings(catalog: Catalog, package: Package) -> Package:
+    """A disabled package is not run, so its settings are those that the same code declared when it last ran."""
+    is_unknown = not package.choices.enabled and package.found.program and package.program.is_resident
+    offer = catalog.descriptions.earlier_offer(package) if is_unknown else None
+    return with_offer(package, offer) if offer else package
+
+
+def complete_names(catalog: Catalog, package_id: str) -> dict[str, str]:
+    """Rename the settings that were stored under a short name before the package had declared them."""
+    package = catalog.registry.package(package_id)
+    stored = package.choices.settings
+    full = {name: _declared_name(package, name) for name in stored}
+    if not (renamed := {name: full[name] for name in stored if full[name] not in stored}):
+        return {}
+    with catalog.editing() as consent:
+        choices = catalog.consent.choices(package.id, package.origin)
+        settings = {renamed.get(name, name): value for name, value in choices.settings.items()}
+        consent.configure((package.id, package.origin), settings, choices.limits)
+    return renamed
 
 
 def set_values(catalog: Catalog, package_id: str, values: Mapping[str, str]) -> None:
@@ -66,12 +85,18 @@ def unset_value(catalog: Catalog, package_id: str, name: str) -> str:
     with catalog.editing() as consent:
         package = catalog.registry.package(package_id)
         settings, limits = dict(package.choices.settings), dict(package.choices.limits)
-        name = name if name in settings else full_name(package, name)
+        name = name if name in settings else full_name(with_known_settings(catalog, package), name)
         if (settings if name in settings else limits).pop(name, None) is None:
             suggestion = did_you_mean(name, [*settings, *limits])
             raise RunicError(f"Package {package.id} has no stored setting {name}.{suggestion}")
         consent.configure((package.id, package.origin), settings, limits)
     return name
+
+
+def _declared_name(package: Package, name: str) -> str:
+    declared = {setting.name for setting in package.offer.settings}
+    spellings = (name, name.upper(), f"{package.id}_{name}".upper().replace("-", "_"))
+    return next((spelling for spelling in spellings if spelling in declared), name)
 
 
 def _as_setting(name: str, value: str) -> str:

@@ -138,3 +138,17 @@ def test_an_undeclared_value_is_masked_if_it_is_long_or_named_like_a_secret(box)
     box.run("add", box.folder("f", 'echo "$DB_PASSWORD $LEVEL ${URL#*me:}" >&2; exit 1'))
     box.run("set", "f", "DB_PASSWORD=hunter2", "LEVEL=3", "URL=postgres://me:s3cr3t@db")
     assert "*** 3 ***@db" in box.fails("call", "f_run")
+
+
+@pytest.mark.parametrize(("has_run", "stored_as"), [(True, "P_LOW, P_HIGH"), (False, "low, HIGH")])
+def test_a_short_name_works_while_the_pack_is_disabled(box, has_run, stored_as):
+    box.pack("p", CHECKED)
+    if has_run:
+        box.run("enable", "p")
+        box.run("disable", "p")
+    assert f"Set {stored_as}, other for p." in box.run("set", "p", "low=1", "HIGH=5", "other=x").stderr
+    box.run("enable", "p")
+    assert box.json("call", "p_span") == [1, 5]
+    assert 'other = "x"' in box.home.config.read_text()
+    box.run("disable", "p")
+    assert "Removed P_LOW" in box.run("unset", "p", "low").stderr
