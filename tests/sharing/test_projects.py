@@ -74,6 +74,7 @@ def test_the_model_gets_none_of_a_bad_files_words(box, text):
 def recorded(box):
     """A synced project that is started from its subfolder, and a check of the front against the SDK."""
     use_a_copy_of_the_host(box)
+    box.env["UV_LINK_MODE"] = "copy"  # Another test's hard link to the same cached file would count as a change to it.
     project, requests = box.work, opening(False)
     write_setup(box, f=folder(box, "f"), g=folder(box, "g"))
     sync(box)
