@@ -1,6 +1,7 @@
 """The table of packages and their prefixed tools, made from what was found, chosen and described."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -171,7 +172,7 @@ def check_usable(package: Package, own_name: str | None) -> None:
         raise CallError(f"Package {package.id} cannot run: {problem}", "refused")
     if own_name in package.choices.hidden_tools:
         name = served_name(package.id, own_name or "")
-        raise CallError(f"{name} is disabled. Enable it with: runic mcp enable {name}", "refused")
+        raise CallError(f"{name} is disabled. Enable it with: runic mcp enable {shlex.quote(name)}", "refused")
 
 
 def candidate(found: Found, package_id: str, choices: Choices) -> Package:
@@ -235,8 +236,6 @@ def _with_state(found: Found, package_id: str, consent: Consent, descriptions: D
 
 
 def _clash(package_id: str, loser: Found, holder: Found) -> str:
-    import shlex
-
     return (
         f"its id {package_id} is taken by {holder.place}; give one of them another id, or remove one, "
         f"as with: runic mcp remove {shlex.quote(loser.location)}"

@@ -6,6 +6,7 @@ replaces the value of a secret.
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -193,7 +194,7 @@ class _Planner:
         secrets = self._secrets_of(step.id) if differing else []
         step.is_from_known_files &= not differing  # What looks like a secret depends on which paths exist.
         step.kept += (
-            f"{tool} stays hidden. To bring it back, run: runic mcp enable {tool}"
+            f"{tool} stays hidden. To bring it back, run: runic mcp enable {shlex.quote(tool)}"
             for tool in (served_name(step.id, name) for name in own.hidden_tools if name not in asked.hidden_tools)
         )
         step.kept += (

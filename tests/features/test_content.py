@@ -278,3 +278,11 @@ def test_a_template_that_cannot_match_is_left_out_with_the_reason(box):
     client = box.serve()
     assert [entry["name"] for entry in client.ask("resources/templates/list")["resourceTemplates"]] == ["z"]
     assert client.read("z://1/2")[0]["text"] == "12"
+
+
+def test_the_command_that_enables_a_resource_quotes_its_name(box):
+    source = '@resource("memo://a", name="My Memo")\ndef memo(): return "x"\n'
+    box.pack("q", source + "@hookimpl\ndef runic_resources(): return [memo]")
+    box.run("enable", "q")
+    box.run("disable", "q_My Memo")
+    assert "runic mcp enable 'q_My Memo'" in box.run("read", "memo://a", status=1).stderr
