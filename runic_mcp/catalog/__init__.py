@@ -15,6 +15,7 @@ from runic_mcp.sources.servers import ServerScanner
 from runic_mcp.store.consent import Consent, ConsentEditor
 from runic_mcp.store.files import take_stamps, unchanged
 from runic_mcp.store.home import Home
+from runic_mcp.store.transaction import finish_interrupted, wait_for_writer
 
 SOURCES: tuple[Callable[[Home], Source], ...] = (BuiltinSource, FolderScanner, PackScanner, ServerScanner)
 
@@ -37,6 +38,7 @@ class Catalog:
         self.scan()
 
     def scan(self) -> None:
+        wait_for_writer(self.home)
         self.consent = Consent(self.home)
         scans = [source.scan(self.consent) for source in self._sources]
         self._found = [found for scan in scans for found in scan.found]
@@ -89,8 +91,10 @@ class Catalog:
 
     @contextmanager
     def editing(self) -> Iterator[ConsentEditor]:
-        """Lock the home, so that what the block reads from the catalog still holds when it writes."""
+        """Lock the home, so that what the block reads from the catalog still holds when its edits are written."""
         with self.home.lock():
+            finish_interrupted(self.home)
             self.refresh()
-            yield ConsentEditor(self.home)
+            yield (editor := ConsentEditor(self.home))
+            editor.commit()
         self.scan()

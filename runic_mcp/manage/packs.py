@@ -128,7 +128,7 @@ def put_in_use(
 ) -> None:
     """An upgrade keeps each package's switch. With `enable`, a new package is enabled unless all the others are off.
 
-    `choose` stores the caller's own choices. It runs first, so the new code never runs without them.
+    `choose` adds the caller's own choices to the same transaction.
     """
     distribution, origin = build.source.name, build.packs[0].origin
     with catalog.editing() as consent:
@@ -139,7 +139,7 @@ def put_in_use(
         is_any_on = any(choices.enabled for key, choices in catalog.consent.stored.items() if key[1] == origin)
         if choose:
             choose(consent)
-        environments.put_in_use(catalog.home, distribution, build.environment)
+        consent.links[distribution] = build.environment.name
         for pack in build.packs:
             if enable and pack.id and (not is_upgrade or (pack.id not in before and is_any_on)):
                 consent.enable((pack.id, origin))
@@ -167,7 +167,7 @@ def uninstall_pack(catalog: Catalog, pack: Found) -> None:
     with catalog.editing() as consent:
         keys = packages_of(catalog, pack)
         consent.forget(keys)
-        environments.link_of(catalog.home, pack.location).unlink(missing_ok=True)
+        consent.links[pack.location] = None
     for package_id, _ in keys:
         catalog.descriptions.forget(package_id)
     environments.delete_unused(catalog.home)

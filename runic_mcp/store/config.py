@@ -61,7 +61,7 @@ SERVER_RULES = {
     "command": _TEXTS,
     **dict.fromkeys(("cwd", "found_in", "url"), _TEXT),
     "headers": _table_of(_TEXT),
-    **dict.fromkeys(("roots", "sampling"), SWITCH_RULE),
+    **dict.fromkeys(("roots", "sampling", "allow_http"), SWITCH_RULE),
 }
 _FORMAT = FileFormat(
     {
@@ -86,6 +86,7 @@ class Config:
     def __init__(self, document: Json, text: str = "", problem: str | None = None) -> None:
         self._document = document
         self._text = text
+        self._is_edited = not text
         self.problem = problem
         """Set if this is the saved copy, and says why."""
 
@@ -121,17 +122,23 @@ class Config:
                 cls.read(home)._save_copy(home)
         return config
 
-    def write(self, home: Home) -> None:
-        from runic_mcp.store.toml_editor import edited
+    def as_text(self) -> str:
+        """The file's text with the edits so far."""
+        if self._is_edited:
+            from runic_mcp.store.toml_editor import edited
 
-        self._document = {"version": FORMAT_VERSION} | self._document
-        self._text = edited(self._text, self._document)
+            self._document = {"version": FORMAT_VERSION} | self._document
+            self._text, self._is_edited = edited(self._text, self._document), False
+        return self._text
+
+    def write(self, home: Home) -> None:
+        data = self.as_text().encode()
         if self._restricts() and not _marker(home).exists():
             write_atomically(_marker(home), b"")
         # An older copy could bring back a choice that this write withdraws.
         with suppress(OSError):
             _saved_copy(home).unlink()
-        write_atomically(home.config, self._text.encode())
+        write_atomically(home.config, data)
         with suppress(RunicError, OSError):
             self._save_copy(home)
 
@@ -144,6 +151,7 @@ class Config:
     def put(self, *keys: str, value: Any) -> None:
         """Store a value. One that is false or empty is the default, and is left out, as is a table that it empties."""
         _put(self._document, keys, value)
+        self._is_edited = True
 
     def entries(self) -> dict[tuple[str, str], Json]:
         """The tables of choices, by package id and origin."""

@@ -6,8 +6,8 @@ Runic app writes too. Every other choice is in `mcp-host.toml`.
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -19,6 +19,7 @@ from runic_mcp.store.config import LIMIT_RULES, Config, fallback_files
 from runic_mcp.store.files import take_stamps, write_atomically
 from runic_mcp.store.home import Home
 from runic_mcp.store.registrations import Registrations
+from runic_mcp.store.transaction import Transaction
 
 Key = tuple[str, str]
 """A package's id and its origin."""
@@ -135,140 +136,105 @@ def effective_settings(choices: Choices) -> dict[str, str]:
     return {**choices.settings, **granted}
 
 
-class ConsentEditor:
-    """Changes the choices. Use it only while the home is locked. Each change is written before its method returns."""
-
-    def __init__(self, home: Home) -> None:
-        self._home = home
+class ConsentEditor(Transaction):
+    """Changes the choices. Nothing is written before `commit`."""
 
     def enable(self, key: Key, pass_env: Sequence[str] = (), by_path: bool = False) -> None:
-        """The switch is written last, so a write that fails leaves the package off."""
         package_id, origin = key
-        if not _is_folder(origin):
-            with self._config() as config:
-                _add_grants(config, key, pass_env)
-                config.put("packages", *key, "enabled", value=package_id != BUILTIN_ID)
-            return
-        with self._registrations() as registrations, self._config() as config:
-            _add_grants(config, key, pass_env)
-            config.put("folders", origin, value=package_id)
-            if by_path:
-                config.put("added", origin, value=True)
-            registrations.switch(origin, True)
+        _add_grants(self.config, key, pass_env)
+        if _is_folder(origin):
+            self._register(key, True, by_path)
+        else:
+            _change(self.config, key, enabled=package_id != BUILTIN_ID)
 
     def disable(self, package_id: str, origins: Iterable[str]) -> None:
         """Switch off these claims to the id, and withdraw their grants and their role as a guard."""
-        if folders := [origin for origin in origins if _is_folder(origin)]:
-            with self._registrations() as registrations:
-                for folder in folders:
-                    registrations.switch(folder, False)
-        with self._config() as config:
-            for key in [key for key in config.entries() if key[0] == package_id]:
-                _change(config, key, enabled=False, guard=False, pass_env=[])
-            _count_reload(config, package_id)  # A server may not look before the package is enabled again.
+        self.switches |= dict.fromkeys(filter(_is_folder, origins), False)
+        self.commit()  # So a folder can be switched off even while the config is damaged.
+        for key in [key for key in self.config.entries() if key[0] == package_id]:
+            _change(self.config, key, enabled=False, guard=False, pass_env=[])
+        self.reload(package_id)  # A server may not look before the package is enabled again.
 
     def reload(self, package_id: str) -> None:
-        with self._config() as config:
-            _count_reload(config, package_id)
+        self.config.put("reloads", package_id, value=(self.config.get("reloads", package_id) or 0) + 1)
 
     def make_guard(self, key: Key) -> None:
-        with self._config() as config:
-            _change(config, key, guard=True)
+        _change(self.config, key, guard=True)
 
     def hide_tools(self, key: Key, names: Iterable[str]) -> None:
-        with self._config() as config:
-            _change(config, key, hidden_tools=sorted(names))
+        _change(self.config, key, hidden_tools=sorted(names))
 
     def configure(self, key: Key, settings: Mapping[str, str], limits: Mapping[str, float]) -> None:
         """Replace the package's stored settings and limits."""
-        with self._config() as config:
-            _change(config, key, settings=dict(settings), **{name: limits.get(name) for name in LIMIT_RULES})
+        _change(self.config, key, settings=dict(settings), **{name: limits.get(name) for name in LIMIT_RULES})
 
     def confine(self, key: Key, sandbox: Sandbox) -> None:
-        """Call it before `enable`, so that the package never runs without it."""
-        with self._config() as config:
-            _put_sandbox(config, key, sandbox)
+        accepted, granted = sandbox.accepted.as_table(), sandbox.granted.as_table()
+        _change(self.config, key, sandbox=sandbox.mode, accepted=accepted, granted=granted, links=dict(sandbox.links))
 
     def pin(self, key: Key, hashes: Mapping[str, str] | None) -> None:
-        with self._config() as config:
-            _change(config, key, pin=hashes is not None, pinned=dict(hashes or {}))
+        _change(self.config, key, pin=hashes is not None, pinned=dict(hashes or {}))
 
     def mount(self, key: Key, definition: Json, choices: Choices, enabled: bool = True) -> None:
         """Store a server with its settings, limits and grants."""
-        with self._config() as config:
-            config.put("servers", key[0], value=definition)
-            _add_grants(config, key, choices.pass_env)
-            _put_sandbox(config, key, choices.sandbox)
-            _change(config, key, enabled=enabled, settings=dict(choices.settings), **choices.limits)
+        self.config.put("servers", key[0], value=definition)
+        _add_grants(self.config, key, choices.pass_env)
+        self.confine(key, choices.sandbox)
+        _change(self.config, key, enabled=enabled, settings=dict(choices.settings), **choices.limits)
 
     def store(self, key: Key, choices: Choices, server: Json | None = None, by_path: bool = False) -> None:
-        """Replace all of a package's choices, and a server's definition, in one write. A folder's switch follows."""
+        """Replace all of a package's choices, and a server's definition."""
         package_id, origin = key
-        with self._config() as config:
-            if server:
-                config.put("servers", package_id, value=server)
-                for other in [other for other in config.entries() if other[0] == package_id]:
-                    if other[1].startswith("server:"):  # Its settings stay with its earlier address.
-                        _change(config, other, enabled=False)
-            if _is_folder(origin):
-                config.put("folders", origin, value=package_id)
-                config.put("added", origin, value=by_path or config.get("added", origin))
-            _put_sandbox(config, key, choices.sandbox)
-            _change(
-                config,
-                key,
-                enabled=choices.enabled and not _is_folder(origin) and package_id != BUILTIN_ID,
-                guard=choices.guard,
-                pass_env=list(choices.pass_env),
-                hidden_tools=sorted(choices.hidden_tools),
-                settings=dict(choices.settings),
-                pin=choices.pinned is not None,
-                pinned=dict(choices.pinned or {}),
-                **choices.limits,
-            )
+        if server:
+            self.config.put("servers", package_id, value=server)
+            for other in self._server_keys(package_id):  # Its settings stay with its earlier address.
+                _change(self.config, other, enabled=False)
         if _is_folder(origin):
-            with self._registrations() as registrations:
-                registrations.switch(origin, choices.enabled)
+            self._register(key, choices.enabled, by_path)
+        self.confine(key, choices.sandbox)
+        _change(
+            self.config,
+            key,
+            enabled=choices.enabled and not _is_folder(origin) and package_id != BUILTIN_ID,
+            guard=choices.guard,
+            pass_env=list(choices.pass_env),
+            hidden_tools=sorted(choices.hidden_tools),
+            settings=dict(choices.settings),
+            **choices.limits,
+        )
+        self.pin(key, choices.pinned)
 
     def pass_on(self, package_id: str, **switches: bool) -> None:
         """Let a mounted server ask the client for `roots` or `sampling`, or no longer."""
-        with self._config() as config:
-            for name, value in switches.items():
-                config.put("servers", package_id, name, value=value)
+        for name, value in switches.items():
+            self.config.put("servers", package_id, name, value=value)
 
     def unmount(self, package_id: str) -> None:
-        with self._config() as config:
-            config.put("servers", package_id, value=None)
-            config.put("reloads", package_id, value=None)
-            for key in [key for key in config.entries() if key[0] == package_id and key[1].startswith("server:")]:
-                config.put("packages", *key, value=None)
+        self.config.put("servers", package_id, value=None)
+        self.config.put("reloads", package_id, value=None)
+        self.forget(self._server_keys(package_id))
 
     def unregister(self, folder: str) -> None:
         """Its settings stay. Its grants and its role as a guard are withdrawn."""
-        with self._config() as config, self._registrations() as registrations:
-            registrations.drop(folder)
-            config.put("folders", folder, value=None)
-            config.put("added", folder, value=None)
-            for key in [key for key in config.entries() if key[1] == folder]:
-                _change(config, key, guard=False, pass_env=[], granted={})
+        self.switches[folder] = None
+        self.config.put("folders", folder, value=None)
+        self.config.put("added", folder, value=None)
+        for key in [key for key in self.config.entries() if key[1] == folder]:
+            _change(self.config, key, guard=False, pass_env=[], granted={})
 
     def forget(self, keys: Iterable[Key]) -> None:
-        with self._config() as config:
-            for key in keys:
-                config.put("packages", *key, value=None)
-                config.put("reloads", key[0], value=None)
+        for key in keys:
+            self.config.put("packages", *key, value=None)
+            self.config.put("reloads", key[0], value=None)
 
-    @contextmanager
-    def _config(self) -> Iterator[Config]:
-        config = Config.read(self._home)
-        yield config
-        config.write(self._home)
+    def _register(self, key: Key, is_on: bool, by_path: bool) -> None:
+        package_id, folder = key
+        self.config.put("folders", folder, value=package_id)
+        self.config.put("added", folder, value=by_path or self.config.get("added", folder))
+        self.switches[folder] = is_on
 
-    @contextmanager
-    def _registrations(self) -> Iterator[Registrations]:
-        registrations = Registrations.read(self._home)
-        yield registrations
-        registrations.write(self._home)
+    def _server_keys(self, package_id: str) -> list[Key]:
+        return [key for key in self.config.entries() if key[0] == package_id and key[1].startswith("server:")]
 
 
 def _is_folder(origin: str) -> bool:
@@ -282,12 +248,3 @@ def _change(config: Config, key: Key, **choices: Any) -> None:
 
 def _add_grants(config: Config, key: Key, pass_env: Sequence[str]) -> None:
     _change(config, key, pass_env=list(dict.fromkeys([*(config.get("packages", *key, "pass_env") or ()), *pass_env])))
-
-
-def _put_sandbox(config: Config, key: Key, sandbox: Sandbox) -> None:
-    accepted, granted = sandbox.accepted.as_table(), sandbox.granted.as_table()
-    _change(config, key, sandbox=sandbox.mode, accepted=accepted, granted=granted, links=dict(sandbox.links))
-
-
-def _count_reload(config: Config, package_id: str) -> None:
-    config.put("reloads", package_id, value=(config.get("reloads", package_id) or 0) + 1)

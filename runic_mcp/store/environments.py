@@ -48,9 +48,11 @@ def hold(environment: Path) -> int:
     return descriptor
 
 
-def put_in_use(home: Home, distribution: str, environment: Path) -> None:
-    draft = environment / ".link"
-    draft.symlink_to(Path(environment.parent.name, environment.name))
+def put_in_use(home: Home, distribution: str, name: str) -> None:
+    """`name` is that of the environment's folder."""
+    draft = _folder(home) / name / ".link"
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(Path(_folder(home).name, name))
     draft.replace(link_of(home, distribution))
 
 
@@ -68,8 +70,9 @@ def delete_unused(home: Home) -> None:
         for environment in _folder(home).resolve().glob("*"):
             descriptor = os.open(environment, os.O_RDONLY)
             try:
-                # Looked at again, since an install keeps its lock until it has made its link.
-                if is_superseded(home, environment) and try_lock(descriptor) and is_superseded(home, environment):
+                # Looked at again, since an install keeps its lock until it has made its link or a journal.
+                is_free = is_superseded(home, environment) and try_lock(descriptor)
+                if is_free and not home.journal.exists() and is_superseded(home, environment):
                     shutil.rmtree(environment, ignore_errors=True)
             finally:
                 os.close(descriptor)

@@ -19,6 +19,7 @@ class Home:
         self.packages_folder = root / "mcpservers"
         self.registrations = root / "mcp-plugins.json"
         self.config = root / "mcp-host.toml"
+        self.journal = root / ".mcp-journal.json"
         self.snapshot = root / "mcp-state.json"
         self.usage = root / "mcp-usage.json"
         self.packs = root / "mcp-packs"

@@ -14,7 +14,6 @@ from runic_mcp.manage.servers import command_mount, url_mount
 from runic_mcp.manage.setup_file import read_setup
 from runic_mcp.model import Choices, Permissions, Sandbox
 from runic_mcp.sources.servers import filled_in, found_server
-from runic_mcp.store.consent import ConsentEditor
 from runic_mcp.store.home import Home
 
 PLAIN = 'version = 1\n\n[packages.db]\ncommand = ["db", "Zoë"]\nsettings = { MODE = "fast", SIZE = 3, ON = true }\n'
@@ -92,7 +91,7 @@ def fill(box, chance, is_pasted):
         "r": url_mount(f"https://{secrets[6]}@localhost/mcp?token={secrets[4]}", {"X-Any": secrets[5]}),
     }
     granted = Permissions((str(box.user / "a $b"),), (str(box.work),), chance.random() < 0.5)
-    with box.home.lock():
+    with Catalog(box.home).editing() as consent:
         for key in "fsr":
             choices = Choices(
                 enabled=chance.random() < 0.8,
@@ -104,7 +103,7 @@ def fill(box, chance, is_pasted):
             )
             table = mounts[key].server.as_table() if key in mounts else None
             origin = found_server(key, table).origin if table else str(folder)
-            ConsentEditor(box.home).store((key, origin), choices, table, by_path=True)
+            consent.store((key, origin), choices, table, by_path=True)
     return secrets
 
 
@@ -142,7 +141,7 @@ def test_what_is_exported_reads_back_the_same_at_another_path_without_its_secret
 
 
 def test_a_server_whose_setting_would_be_read_as_a_folder_is_left_out(box):
-    with box.home.lock():
-        ConsentEditor(box.home).store(("s", "server:command"), Choices(enabled=True), {"command": ["a", "${PROJECT}"]})
+    with Catalog(box.home).editing() as consent:
+        consent.store(("s", "server:command"), Choices(enabled=True), {"command": ["a", "${PROJECT}"]})
     text, (note,) = export_setup(Catalog(box.home), box.work)
     assert (tomllib.loads(text)["packages"], "a setting called PROJECT" in note) == ({}, True)

@@ -166,14 +166,27 @@ def test_an_interrupted_sync_leaves_each_package_as_it_was_or_as_asked(box, numb
 
 
 @pytest.mark.parametrize("kind", ["folder", "pack"])
-def test_a_kill_between_two_writes_serves_no_half_of_a_new_package(box, kind):
+def test_a_kill_before_any_write_leaves_a_new_package_absent_or_whole(box, kind):
     (box.site / "sitecustomize.py").write_text(KILL)
     write_setup(box, p=(pack if kind == "pack" else folder)(box, "p") | {"timeout_seconds": 9})
-    for name in ("mcp-host.toml", "runic-test-p" if kind == "pack" else "mcp-plugins.json"):
+    for name in (box.home.journal.name, box.home.config.name):
         sync(box, env={"KILL_BEFORE": name}, status=-signal.SIGKILL)
-        assert served(box) == set()
-    sync(box)
+        assert (served(box), Consent(box.home).stored) == (set(), {})
+    sync(box, env={"KILL_BEFORE": "runic-test-p" if kind == "pack" else "mcp-plugins.json"}, status=-signal.SIGKILL)
     assert (served(box), choices(box, "p").limits) == ({"p_run"}, {"timeout_seconds": 9})
+    assert not box.home.journal.exists()
+    assert sync(box).startswith("Nothing to do")
+
+
+def test_after_a_kill_a_running_server_has_a_packs_code_and_choices_of_one_version(box):
+    write_setup(box, p=pack(box, "p"))
+    sync(box)
+    client = box.serve()
+    (box.site / "sitecustomize.py").write_text(KILL)
+    write_setup(box, p=pack(box, "p", "2") | {"timeout_seconds": 9})
+    for name, version, limits in (("mcp-host.toml", 1, {}), ("runic-test-p", 2, {"timeout_seconds": 9})):
+        sync(box, env={"KILL_BEFORE": name}, status=-signal.SIGKILL)
+        assert (client.call("p_run"), choices(box, "p").limits) == (version, limits)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

@@ -3,8 +3,8 @@
 import json
 import sys
 
+from runic_mcp.catalog import Catalog
 from runic_mcp.model import Choices
-from runic_mcp.store.consent import ConsentEditor
 from tests.support.sandbox import REPOSITORY
 
 
@@ -14,8 +14,8 @@ def tool(name, **fields):
 
 def mount(box, package_id, table, **choices):
     """Store a server as `add` does, without the half second that the command takes."""
-    with box.home.lock():
-        ConsentEditor(box.home).mount((package_id, "server:command"), table, Choices(**choices))
+    with Catalog(box.home).editing() as consent:
+        consent.mount((package_id, "server:command"), table, Choices(**choices))
 
 
 class Scripted:
