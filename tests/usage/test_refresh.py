@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from runic_mcp.usage.collect import refresh
 from runic_mcp.usage.readers import claude_cache, codex
-from runic_mcp.usage.readers.codex import find_lines_backwards, reading_in
+from runic_mcp.usage.readers.codex import limit_lines_backwards, reading_in
 from runic_mcp.usage.readings import label_for
 from runic_mcp.usage.reports import limits_report
 from tests.usage.samples import (
@@ -39,12 +39,12 @@ def searched(monkeypatch):
     """The names of the logs that are opened."""
     names = []
 
-    def spy(needles, path, end=None):
+    def spy(path, end=None):
         if end is None:
             names.append(os.path.basename(path))
-        return find_lines_backwards(needles, path, end)
+        return limit_lines_backwards(path, end)
 
-    monkeypatch.setattr(codex, "find_lines_backwards", spy)
+    monkeypatch.setattr(codex, "limit_lines_backwards", spy)
     return names
 
 
@@ -217,10 +217,10 @@ def test_searching_backwards_finds_what_searching_forwards_does(data, block_byte
     expected = [line for line in reversed(data.split(b"\n")) if b"key" in line and len(line) < 30]
     with (
         tempfile.NamedTemporaryFile(buffering=0) as file,
-        patch.multiple(codex, _BLOCK_BYTES=block_bytes, _MAX_LINE_BYTES=30),
+        patch.multiple(codex, _KEY=b"key", _FIRST_BLOCK_BYTES=4, _BLOCK_BYTES=block_bytes, _MAX_LINE_BYTES=30),
     ):
         file.write(data)
-        assert [line for _, line in find_lines_backwards([b"key", b"none"], file.name)] == expected
+        assert [line for _, line in limit_lines_backwards(file.name)] == expected
 
 
 def test_claude_cache(home, user):

@@ -67,6 +67,11 @@ def test_a_slow_answer_does_not_set_the_numbers_back(turn):
     assert turn("slow", 10, 30) == 32
 
 
+def test_a_small_drop_is_recorded_once_no_slow_answer_can_explain_it(turn):
+    turn("a", 0, 3)
+    assert turn("a", 700, 1) == 1
+
+
 def test_numbers_that_are_ahead_count_before_the_transcript_is_written(turn):
     turn("a", 30, 32)
     assert turn("b", 20, 33) == 33

@@ -32,6 +32,7 @@ _PROVIDER_ID = "claude"
 _LOCK_WAIT_SECONDS = 0.5
 # A long answer brings the numbers from when it began, which other sessions may have passed by this much.
 _OVERTAKEN_PERCENT = 3
+_LONG_ANSWER_SECONDS = 600
 # The status line can run before the answer is written to the transcript.
 _TRANSCRIPT_DELAY_SECONDS = 60
 
@@ -105,9 +106,9 @@ def _has_dropped(reading: Reading, known: Reading, has_transcript: bool) -> bool
         return False
     pairs = [(window, other) for window, other in paired_windows(reading, known) if other]
     if has_transcript:
+        margin = _OVERTAKEN_PERCENT if time_of(reading) - time_of(known) <= _LONG_ANSWER_SECONDS else 0
         return any(
-            reset_gap(window, other) or other["usedPercent"] - window["usedPercent"] > _OVERTAKEN_PERCENT
-            for window, other in pairs
+            reset_gap(window, other) or other["usedPercent"] - window["usedPercent"] > margin for window, other in pairs
         )
     # Nothing dates the numbers. But a week that is still running, and ends at another time, is another account's.
     return any(

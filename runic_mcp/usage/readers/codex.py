@@ -7,8 +7,9 @@ start with copies of its parent's lines, and a session that has been idle can wr
 import math
 import os
 from bisect import insort
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,10 +43,12 @@ _MAX_HEADER_BYTES = 1 << 20
 
 _PROVIDER_ID = "codex"
 
-_NEEDLES = (b'used_percent"', b'has_credits"')
-"""Every line with a window or credits has one. Where a conversation quotes such a line, the last quote is escaped."""
+_KEY = b'"rate_limits"'
+"""Where a conversation quotes a line of a log, the last quote is escaped."""
+_NO_VALUE = (b":null", b": null")
 
-_BLOCK_BYTES = 64 * 1024
+_FIRST_BLOCK_BYTES = 8 * 1024
+_BLOCK_BYTES = 128 * 1024
 _MAX_LINE_BYTES = 16 * 1024
 
 
@@ -58,10 +61,10 @@ class _Log(NamedTuple):
 class _LastLine(NamedTuple):
     """A log's last line with the general limit."""
 
-    reading: Reading
+    recency: tuple[bool, bool, float]
     path: str
     offset: int
-    forked_at: float
+    reading: Reading
 
 
 def read(home: Home) -> ReadResult:
@@ -111,6 +114,7 @@ class _Search:
         self._last_lines: list[_LastLine] = []
         self._partial_readings: list[Reading] = []
         self._errors = errors
+        self._fork_time = lru_cache(_fork_time)
         # A log without the general limit has to be read whole, so the cache keeps the few lines of it that matter.
         self._cache = cache
         self._remembered = _read_cache(cache)
@@ -118,16 +122,16 @@ class _Search:
 
     def newest_reading(self) -> Reading | None:
         best = self._next_line(after=-math.inf)
-        taken_after = _first_written(best) if best else math.inf
+        taken_after = self._first_written(best) if best else math.inf
         while best and (older := self._next_line(taken_after)):
             if is_dated_ahead(older.reading):
                 break
-            may_be_copy = abs(time_of(best.reading) - best.forked_at) <= _SLOW_COPY_SECONDS
+            may_be_copy = abs(time_of(best.reading) - self._fork_time(best.path)) <= _SLOW_COPY_SECONDS
             if is_ahead(older.reading, best.reading) or (may_be_copy and not is_ahead(best.reading, older.reading)):
                 self.false_dates.add(best.reading["updatedAt"])
-                best, taken_after = older, _first_written(older)
+                best, taken_after = older, self._first_written(older)
             else:
-                taken_after = max(taken_after, _first_written(older))
+                taken_after = max(taken_after, self._first_written(older))
         if self._without_limit != self._remembered:
             rows = (b"\t".join([stamp, *lines]) for stamp, lines in self._without_limit.items())
             with suppress(RunicError):
@@ -136,10 +140,18 @@ class _Search:
 
     def _next_line(self, after: float) -> _LastLine | None:
         """The newest of the logs' last lines that has not been returned yet, if it was written after that time."""
+        while True:
+            self._open_logs(after)
+            if not self._last_lines or time_of(self._last_lines[-1].reading) <= after:
+                return None
+            line = self._last_lines.pop()
+            if not self._is_copy(line.reading, line.path):
+                return line
+
+    def _open_logs(self, after: float) -> None:
         while self._unopened:
-            newest = self._last_lines[-1].reading if self._last_lines else {}
-            horizon = after if is_dated_ahead(newest) else max(after, time_of(newest))
-            if self._unopened[-1].modified < horizon - _FILE_TIME_SLACK_SECONDS:
+            _, is_credible, newest = self._last_lines[-1].recency if self._last_lines else (False, False, after)
+            if self._unopened[-1].modified < (max(after, newest) if is_credible else after) - _FILE_TIME_SLACK_SECONDS:
                 break
             log = self._unopened.pop()
             try:
@@ -148,34 +160,51 @@ class _Search:
                 continue  # Codex has just archived or compressed it.
             except OSError as error:
                 self._errors.append(OSError(error.errno, error.strerror, log.path))
-        return self._last_lines.pop() if self._last_lines and time_of(self._last_lines[-1].reading) > after else None
 
     def _open(self, log: _Log) -> None:
         if log.stamp in self._without_limit:
             self._partial_readings += filter(None, map(reading_in, self._without_limit[log.stamp]))
             return
-        forked_at = _fork_time(log.path)
         partial_lines: dict[str, bytes] = {}
-        for offset, line in find_lines_backwards(_NEEDLES, log.path):
+        for offset, line in limit_lines_backwards(log.path):
             if not (reading := reading_in(line)):
                 continue
-            if abs(time_of(reading) - forked_at) <= _COPY_SECONDS:
-                self.false_dates.add(reading["updatedAt"])
-                break
             if windows_of(reading):
-                last_line = _LastLine(reading, log.path, offset, forked_at)
-                insort(self._last_lines, last_line, key=lambda other: recency(other.reading))
+                insort(self._last_lines, _LastLine(recency(reading), log.path, offset, reading))
                 return
+            if self._is_copy(reading, log.path):
+                break
             subject = repr([sorted(reading), [window.get("label") for window in reading.get("extraWindows", ())]])
             if subject not in partial_lines:
                 partial_lines[subject] = line.replace(b"\t", b" ")
                 self._partial_readings.append(reading)
         self._without_limit[log.stamp] = list(partial_lines.values())
 
+    def _is_copy(self, reading: Reading, path: str) -> bool:
+        if is_copy := abs(time_of(reading) - self._fork_time(path)) <= _COPY_SECONDS:
+            self.false_dates.add(reading["updatedAt"])
+        return is_copy
+
+    def _first_written(self, last: _LastLine) -> float:
+        """The earliest time at which the line's numbers can have been taken: when its log first had them."""
+
+        def percents(reading: Reading) -> list[float]:
+            return [window["usedPercent"] for window in windows_of(reading).values()]
+
+        first = last.reading
+        with suppress(OSError):
+            for _, line in islice(limit_lines_backwards(last.path, last.offset), _MAX_REPEATED_LINES):
+                if (reading := reading_in(line)) and windows_of(reading):
+                    if percents(reading) != percents(first):
+                        break
+                    first = reading
+        is_copy = abs(time_of(first) - self._fork_time(last.path)) <= _SLOW_COPY_SECONDS
+        return -math.inf if is_copy else time_of(first)
+
 
 def _fork_time(path: str) -> float:
     """When the log was started with copies of another log's lines. Infinite if it was not."""
-    with open(path, "rb") as file, suppress(ValueError):
+    with suppress(OSError, ValueError), open(path, "rb") as file:
         header = parse_json(file.readline(_MAX_HEADER_BYTES))
         session = at(header, "payload") if at(header, "type") == "session_meta" else None
         has_parent = at(session, "forked_from_id") or at(session, "source", "subagent")
@@ -183,22 +212,6 @@ def _fork_time(path: str) -> float:
         if has_parent and not at(session, "history_base") and (date := as_date(at(header, "timestamp"))):
             return to_epoch(date)
     return math.inf
-
-
-def _first_written(last: _LastLine) -> float:
-    """The earliest time at which the line's numbers can have been taken: when its log first had them."""
-
-    def percents(reading: Reading) -> list[float]:
-        return [window["usedPercent"] for window in windows_of(reading).values()]
-
-    first = last.reading
-    with suppress(OSError):
-        for _, line in islice(find_lines_backwards(_NEEDLES, last.path, last.offset), _MAX_REPEATED_LINES):
-            if (reading := reading_in(line)) and windows_of(reading):
-                if percents(reading) != percents(first):
-                    break
-                first = reading
-    return -math.inf if abs(time_of(first) - last.forked_at) <= _SLOW_COPY_SECONDS else time_of(first)
 
 
 def _add_partial_readings(general: Reading | None, partial_readings: list[Reading]) -> Reading | None:
@@ -282,20 +295,24 @@ def _balance(credits: Any, warnings: list[str]) -> float | None:
     return None
 
 
-def find_lines_backwards(needles: Sequence[bytes], path: str, end: int | None = None) -> Iterator[tuple[int, bytes]]:
-    """The offset and text of each line before `end` that holds a needle, last first. Very long lines are skipped."""
+def limit_lines_backwards(path: str, end: int | None = None) -> Iterator[tuple[int, bytes]]:
+    """The offset and text of each line before `end` that has limits, last first. Very long lines are skipped."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         end = os.fstat(descriptor).st_size if end is None else end
+        size = _FIRST_BLOCK_BYTES
         while end > 0:
-            start = max(0, end - _BLOCK_BYTES)
-            block = os.pread(descriptor, end - start, start)
-            while (found := max(block.rfind(needle, 0, max(0, end - start)) for needle in needles)) >= 0:
-                end, line = _line_around(descriptor, start + found)
-                if line:
-                    yield end, line
-            # Blocks overlap, so that a needle on the border is whole in the next.
-            end = start and min(end, start + max(map(len, needles)) - 1)
+            start = max(0, end - size)
+            block, size = os.pread(descriptor, end - start, start), _BLOCK_BYTES
+            before = len(block)
+            while (before := block.rfind(_KEY, 0, before)) >= 0:
+                if not block.startswith(_NO_VALUE, before + len(_KEY)):
+                    end, line = _line_around(descriptor, start + before)
+                    before = max(0, end - start)
+                    if line:
+                        yield end, line
+            # Blocks overlap, so that a key on the border is whole in the next.
+            end = start and min(end, start + len(_KEY) - 1)
     finally:
         os.close(descriptor)
 
