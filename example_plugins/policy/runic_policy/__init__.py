@@ -1,6 +1,7 @@
 """A guard that denies requests by rule, asks the user about others, and masks secrets in results."""
 
 import json
+import re
 from itertools import islice
 from typing import Any
 
@@ -10,6 +11,7 @@ from runic_policy.settings import Request, Settings
 
 _ARGUMENTS_SHOWN = 20
 _LINE_CHARACTERS = 200
+_ALIAS = re.compile(r"""(?i)\b(\w++)["`\]]?\s++as\s++["'`\[]?(\w++)""")  # SELECT password AS p
 
 
 @hookimpl
@@ -29,7 +31,7 @@ def runic_before_read(read: Read, ctx: Context) -> None:
 
 @hookimpl
 def runic_after_call(call: Call, result: Any) -> Any:
-    return _masked(result, call.settings)
+    return _masked(result, call.settings, call.arguments)
 
 
 @hookimpl
@@ -37,11 +39,15 @@ def runic_after_read(read: Read, result: Any) -> Any:
     if read.kind == "completion" and not read.failed:
         # One by one, or the suggestions "password" and "users" would pass for a name and its value.
         return result | {"values": list(map(Masker(read.settings).mask, result["values"]))}
-    return _masked(result, read.settings)
+    return _masked(result, read.settings, read.arguments)
 
 
-def _masked(result: Any, settings: Settings) -> Any:
-    return None if isinstance(result, Image) else Masker(settings).mask(result)
+def _masked(result: Any, settings: Settings, arguments: dict[str, Any]) -> Any:
+    if isinstance(result, Image):
+        return None
+    queries = (value for value in arguments.values() if isinstance(value, str))
+    aliases = {alias.lower(): column for query in queries for column, alias in _ALIAS.findall(query)}
+    return Masker(settings, aliases).mask(result)
 
 
 def _apply_rules(request: Request, ctx: Context) -> None:

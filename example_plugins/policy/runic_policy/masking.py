@@ -4,12 +4,14 @@ A text may be coloured, quoted or escaped. It is searched with that taken off, a
 original. A mask never cuts through an escape or a closing quote, so JSON stays valid however often it was escaped.
 """
 
+import base64
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from runic_policy.assignments import find_assigned
@@ -27,12 +29,17 @@ _ESCAPE = re.compile(r"""\\(?:u[\da-fA-F]{4}|[\\"'/nrtbf])""")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _URL_ENCODED = re.compile(r"(?<![\w.~%+-])(?=[\w.~%+-]*?%(?:3[ADad]|253[ADad]))[\w.~%+-]++")
 _PERCENT = re.compile(r"%[\da-fA-F]{2}")
+_BASE64 = re.compile(r"(?<![\w+/-])[\w+/-]{16,}+={0,2}", re.ASCII)
+_BASE64_LINES = re.compile(r"(?<![\w+/-])(?:[\w+/]{60,76}+\r?\n)+[\w+/]++={0,2}", re.ASCII)
+_PASSWORD_HINT = re.compile(r"(?i)passw|secret")
 
 
 class Masker:
     """For one result, in which the same keys and texts tend to recur."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, aliases: Mapping[str, str] = {}) -> None:
+        """`aliases` has the real name of each column that a query has renamed, by its new name in lower case."""
+        self._aliases = aliases
         self._patterns = list(map(Pattern, settings.mask))
         self._key_globs = [glob.lower() for glob in settings.mask_keys]
         self._with_defaults = settings.mask_defaults
@@ -46,7 +53,10 @@ class Masker:
         return self._mask_texts(self._fields.mask(result))
 
     def _kind_of_key(self, key: str) -> Kind:
-        if any(fnmatchcase(key.lower(), glob) for glob in self._key_globs):
+        return max(self._kind_of_name(key), self._kind_of_name(self._aliases.get(key.lower(), "")))
+
+    def _kind_of_name(self, key: str) -> Kind:
+        if key and any(fnmatchcase(key.lower(), glob) for glob in self._key_globs):
             return Kind.CUSTOM
         return kind_of(key) if self._with_defaults and NAME_HINT.search(key) else Kind.PLAIN
 
@@ -91,6 +101,7 @@ class Masker:
     def _find_secrets(self, text: str, depth: int) -> Iterator[Span]:
         if self._with_defaults:
             yield from find_formats(text)
+            yield from self._find_in_base64(text, depth) if depth < _MAX_DEPTH else ()
         if depth < _MAX_DEPTH and ("\x1b" in text or "\\" in text) and _COLOUR.search(text):
             yield from self._find_decoded(text, 0, _COLOUR, lambda _: "", depth)
             return
@@ -108,10 +119,17 @@ class Masker:
             for word in _URL_ENCODED.finditer(text) if "%" in text and depth < _MAX_DEPTH else ():
                 yield from self._find_decoded(word[0], word.start(), _PERCENT, _unquoted, depth)
 
+    def _find_in_base64(self, text: str, depth: int) -> Iterator[Span]:
+        """The name `token` is not enough here, since many a page's cursor is Base64 of JSON with that key."""
+        for encoded in chain(_BASE64.finditer(text), _BASE64_LINES.finditer(text) if "\n" in text else ()):
+            decoded = _from_base64(encoded[0])
+            if self._find(decoded, depth + 1) if _PASSWORD_HINT.search(decoded) else any(find_formats(decoded)):
+                yield Span(*encoded.span())
+
     def _may_hide_more(self, text: str) -> bool:
         if "\\" in text or "%" in text or NAME_HINT.search(text):
             return True
-        return bool(self._key_globs) and ('"' in text or "\n" in text)
+        return bool(self._key_globs or self._aliases) and ('"' in text or "\n" in text)
 
     def _find_decoded(
         self, text: str, offset: int, code: re.Pattern[str], decode: Callable[[str], str], depth: int
@@ -142,3 +160,11 @@ def _unescaped(escape: str) -> str:
 
 def _unquoted(escape: str) -> str:
     return chr(int(escape[1:], 16))
+
+
+def _from_base64(encoded: str) -> str:
+    """Empty unless it stands for text."""
+    try:
+        return base64.urlsafe_b64decode(encoded + "==").decode()
+    except ValueError:
+        return ""

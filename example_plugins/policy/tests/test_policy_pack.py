@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import re
@@ -147,6 +148,21 @@ def test_a_rule_keeps_to_its_tool_and_argument(host):
 )
 def test_secrets_in_text_are_masked(host, text, masked):
     assert host.call("target_text", value=text) == masked
+
+
+def test_base64_is_masked_only_if_it_hides_a_secret(host):
+    hiding = [TOKEN, "DB_PASSWORD=hunter2", "x" * 45 + " postgres://me:hunter2@db"]
+    for text in [*hiding, '{"token": "page-2-of-9"}', "The password is in the safe."]:
+        for encode in (base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes):
+            line = f"data: {encode(text.encode()).decode().strip()} end"
+            assert host.call("target_text", value=line) == ("data: *** end" if text in hiding else line)
+
+
+def test_a_secret_column_is_masked_under_the_name_that_a_query_gave_it(host):
+    query = 'SELECT u."password" AS P, name AS n FROM users u'
+    rows = host.call("target_echo", value=[{"p": "hunter2", "n": "bob"}], remark=query)["value"]
+    assert rows == [{"p": "***", "n": "bob"}]
+    assert host.call("target_echo", value="n,p\nbob,hunter2", remark=query)["value"] == "n,p\nbob,***"
 
 
 def read_cases():
