@@ -165,13 +165,14 @@ def is_switched_off(entry: ServerEntry, files: Iterable[ConfigFile]) -> bool:
     if any(lookup(table, key) is off for table in tables for key, off in _SWITCHES.items()):
         return True
     if entry.client.name == "gemini":
-        allowed = lookup(document, "mcp", "allowed")
-        switches = read_json(entry.file.path.with_name("mcp-server-enablement.json"))
-        return (
-            name.lower() in map(str.lower, _texts(lookup(document, "mcp", "excluded")))
-            or (allowed is not None and name.lower() not in map(str.lower, _texts(allowed)))
-            or lookup(switches, name.lower(), "enabled") is False
-        )
+        # The user's own lists also hold for a project's servers.
+        own_file, name = entry.client.files()[0], name.lower()
+        switches = read_json(own_file.with_name("mcp-server-enablement.json"))
+        for settings in (document, ConfigFile(entry.client, own_file).document):
+            allowed, excluded = (_texts(lookup(settings, "mcp", key)) for key in ("allowed", "excluded"))
+            if name in map(str.lower, excluded) or (allowed and name not in map(str.lower, allowed)):
+                return True
+        return lookup(switches, name, "enabled") is False
     if entry.client.name == "claude-code":
         projects = lookup(read_json(entry.client.files()[0]), "projects")
         folders = [str(entry.folder)] if entry.is_for_project else _current_projects()

@@ -160,7 +160,7 @@ def _gemini_blocks(path: Path, document: Document) -> Iterator[str]:
     if _lists_runic(lookup(document, "mcp", "excluded")):
         yield f"runic is switched off by mcp.excluded in {path}. Take it off that list."
     allowed = lookup(document, "mcp", "allowed")
-    if allowed is not None and not _lists_runic(allowed):
+    if allowed and not _lists_runic(allowed):
         yield f"runic is switched off by mcp.allowed in {path}. Add it to that list."
     switches = path.with_name("mcp-server-enablement.json")
     if lookup(read_json(switches), SERVER_NAME, "enabled") is False:

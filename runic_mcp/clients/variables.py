@@ -29,11 +29,14 @@ _FORMS = {
     "claude-code": _SHELL_FORM,
     "gemini": rf"{_SHELL_FORM}|\$(?P<bare>{_NAME})",
     "opencode": r"\{(?P<kind>env|file):(?P<name>[^{}]+)\}",
-    **dict.fromkeys(("cursor", "vscode", "windsurf", ANY_CLIENT.name), _EDITOR_FORM),
+    "windsurf": r"\$\{(?P<kind>env|file):(?P<name>[^{}]+)\}",
+    **dict.fromkeys(("cursor", "vscode", ANY_CLIENT.name), _EDITOR_FORM),
 }
 _WORKSPACE_NAMES = ("workspaceFolder", "workspaceRoot", "cwd", "CLAUDE_PROJECT_DIR")
 _ENV_FILE_LINE = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|([^#\n]*))""", re.MULTILINE
+    r"""^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*(?:=|:[ \t])[ \t]*"""
+    r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|`([^`]*)`|([^#\n]*))""",
+    re.MULTILINE,
 )
 _LONGEST_FILE = 2**20
 
@@ -43,10 +46,12 @@ _LAUNCH_KEYS = (
     *("headers", "http_headers", "env_http_headers", "bearer_token_env_var", "bearer_token"),
 )
 _PLAIN_KEYS = ("type", "transport", "source", "enabled", "disabled", "name", "description", "gallery", "version")
+_GOOGLE_SIGN_IN = "it signs in with Google's credentials, which runic cannot do"
 _REFUSED_KEYS = {
     "headersHelper": "a command makes its headers (headersHelper), and runic runs no such command",
+    "http_headers_helper": "a command makes its headers (http_headers_helper), and runic runs no such command",
     "sandboxEnabled": "its client confines it (sandboxEnabled), and here it would have full access",
-    "targetServiceAccount": "it signs in with Google's credentials, which runic cannot do",
+    "targetServiceAccount": _GOOGLE_SIGN_IN,
 }
 # Where a client has a time limit, with our name for it and the seconds in its unit.
 _CALL, _LOAD = "timeout_seconds", "load_timeout_seconds"
@@ -61,6 +66,7 @@ _TIMEOUTS: dict[str, list[tuple[tuple[str, ...], str, float]]] = {
     ],
     "opencode": [
         (("timeout",), _LOAD, 0.001),
+        (("timeout",), _CALL, 0.001),
         (("timeout", "startup"), _LOAD, 0.001),
         (("timeout", "execution"), _CALL, 0.001),
     ],
@@ -122,9 +128,11 @@ class _Reader:
         for key, reason in _REFUSED_KEYS.items():
             if fields.get(key):
                 raise RunicError(reason)
+        if fields.get("authProviderType") == "google_credentials":
+            raise RunicError(_GOOGLE_SIGN_IN)
         kind = fields.get("type") or fields.get("transport")
         url = next(filter(None, map(self._text, _URL_KEYS)), None)
-        if url and (not fields.get("command") or kind not in (None, "stdio", "local")):
+        if url and (not fields.get("command") or self._client == "gemini" or kind not in (None, "stdio", "local")):
             self._read_remote(url)
             launch.is_sse = kind == "sse" or url.rstrip("/").endswith("/sse")
         elif fields.get("command"):
@@ -147,8 +155,8 @@ class _Reader:
     def _read_command(self) -> None:
         launch, command = self._launch, self._fields["command"]
         if env_file := self._text("envFile"):
-            for name, double, single, plain in _ENV_FILE_LINE.findall(self._file(self._path(env_file))):
-                launch.env[name] = double.replace("\\n", "\n").replace('\\"', '"') or single or plain.strip()
+            for name, double, *others, plain in _ENV_FILE_LINE.findall(self._file(self._path(env_file))):
+                launch.env[name] = double.replace("\\n", "\n").replace('\\"', '"') or "".join(others) or plain.strip()
         for variable in self._list("env_vars"):
             name = str(lookup(variable, "name") or variable)
             if (passed := self._optional_variable(name)) is not None:
@@ -157,12 +165,12 @@ class _Reader:
             launch.env |= {name: self._filled(value) for name, value in self._table(key).items()}
         words = [*(command if isinstance(command, list) else [command]), *self._list("args")]
         program, *args = (self._scalar(word, "its command and each argument") for word in words)
-        if not args and re.fullmatch(r"[\w.-]+ .*", program):  # A whole command line, which Cursor and Zed accept.
+        if not args and re.fullmatch(r"[\w.-]+ .*", program):  # A whole command line.
             with suppress(ValueError):
                 program, *args = shlex.split(program)
         if self._client == "vscode":
             args = [re.sub(r"^~(?=/|$)", "${userHome}", word) for word in args]
-            if "PATH" in launch.env:  # It adds to its own PATH.
+            if "PATH" in self._table("env"):  # It adds to its own PATH.
                 launch.env["PATH"] = os.pathsep.join([*os.get_exec_path(), launch.env["PATH"]])
         launch.program = self._filled(program)
         if not launch.program.strip():
@@ -250,7 +258,7 @@ class _Reader:
     def _value(self, found: re.Match[str], may_stay: bool) -> tuple[str, str | None]:
         parts, folder = found.groupdict(), self._entry.folder
         kind, name, default = parts.get("kind"), parts["name"] or parts["bare"], parts.get("default")
-        if kind == "file":
+        if kind == "file" and self._client not in ("cursor", "vscode"):
             return self._file(self._entry.file.path.parent / os.path.expanduser(name)).strip(), "FILE_CONTENT"
         if kind == "input":
             return self._input(name), f"INPUT_{name.upper()}"
@@ -260,7 +268,7 @@ class _Reader:
             return fixed[name], None
         if kind not in (None, "env") or (not kind and self._client == "vscode" and re.match("[a-z]+[A-Z]", name)):
             raise RunicError(f"only its client knows the value of {shorten(found[0])}. Write the value in its place")
-        if default is not None and not os.environ.get(name):
+        if default is not None and (name not in os.environ if self._client == "gemini" else not os.environ.get(name)):
             return default, None
         # A shell, or a program such as mcp-remote, fills in its own arguments from the entry's variables.
         is_programs_own = may_stay and name in self._launch.env and name not in os.environ

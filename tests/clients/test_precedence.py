@@ -153,7 +153,7 @@ def assert_reported_as_off(user, name):
         ("opencode", {"mcp": {"runic": STALE_LOCAL | {"enabled": False}}}),
         ("opencode", {"mcp": {"servers": {"runic": STALE_LOCAL | {"disabled": True}}}}),
         ("gemini", {"mcp": {"excluded": ["Runic"]}}),
-        ("gemini", {"mcp": {"allowed": []}}),
+        ("gemini", {"mcp": {"allowed": ["other"]}}),
         ("claude-code", {"projects": {name: {"disabledMcpServers": ["runic"]} for name in ("/", "/deleted")}}),
     ],
 )
@@ -187,6 +187,7 @@ def test_a_switch_with_no_command_amends_the_entry(user):
     ("name", "content"),
     [
         ("codex", "[mcp_servers.runic]\nenabled = true\n"),
+        ("gemini", {"mcp": {"allowed": []}}),
         ("gemini", {"mcp": {"allowed": ["runic"], "excluded": ["other"]}}),
         ("claude-code", {"projects": {"/": {"disabledMcpServers": ["other"], "mcpServers": None}, "/a": 1}}),
     ],

@@ -139,15 +139,15 @@ def remote():
 
 def test_all_nine_clients_are_read_with_their_own_variable_forms_and_moved(box):
     write(box.user / "key", "from-a-file\n")
-    write(box.user / "vars.env", '# note\nexport A="two words"\r\nB=plain # note\nC=lost\n')
+    write(box.user / "vars.env", '# note\nexport A="two words"\r\nB=plain # note\nC=lost\nE: `a#b`\n')
     forms = {
         "claude-desktop": ("${MINE} $MINE", "${MINE} $MINE"),
         "claude-code": ("${MINE} ${UNSET:-x} $MINE", "hunter2 x $MINE"),
         "cursor": ("${env:MINE} ${userHome}${/}a", f"hunter2 {box.user}/a"),
         "vscode": ("${env:MINE} ${input:region} ${MINE}", "hunter2 eu ${MINE}"),
         "codex": ("${MINE}", "${MINE}"),
-        "gemini": ("$MINE ${MINE} $1 $$MINE", "hunter2 hunter2 $1 $hunter2"),
-        "windsurf": ("${file:~/key}", "from-a-file"),
+        "gemini": ("$MINE ${MINE} $1 $$MINE${EMPTY:-x}", "hunter2 hunter2 $1 $hunter2"),
+        "windsurf": ("${file:~/key} ${MINE}", "from-a-file ${MINE}"),
         "zed": ("${MINE} z", "${MINE} z"),
         "opencode": ("{env:MINE} {file:../../key} ${MINE}", "hunter2 from-a-file ${MINE}"),
     }
@@ -157,7 +157,7 @@ def test_all_nine_clients_are_read_with_their_own_variable_forms_and_moved(box):
         if name == "vscode":
             entry |= {"envFile": "${userHome}/vars.env", "env": {"V": text, "C": 3, "D": None}}
         client(box, name, {name: entry | ({"env_vars": ["MINE", "UNSET"]} if name == "codex" else {})}, **rest)
-    said = box.run("import", "--move", env={"MINE": "hunter2"}).stderr
+    said = box.run("import", "--move", env={"MINE": "hunter2", "EMPTY": ""}).stderr
     assert "hunter2" not in said + json.dumps(config(box)["servers"]) + (box.home.root / "mcp-imports.json").read_text()
     assert "UNSET is not set in this shell" in said
     server = box.serve()
@@ -167,7 +167,7 @@ def test_all_nine_clients_are_read_with_their_own_variable_forms_and_moved(box):
         assert ("hunter2" in facts["env"].values()) == ("hunter2" in value or name == "codex")
         path, key = FILES[name]
         assert list((tomllib if name == "codex" else json).loads((box.user / path).read_text())[key]) == ["runic"]
-    assert choices(box, "vscode")["settings"].items() >= {"A": "two words", "B": "plain", "C": "3"}.items()
+    assert choices(box, "vscode")["settings"].items() >= {"A": "two words", "B": "plain", "C": "3", "E": "a#b"}.items()
     before = snapshot(box)
     assert box.run("import", "--move").stderr.count("runic's own entry") == 9
     assert snapshot(box) == before
@@ -216,6 +216,14 @@ def test_a_disabled_entry_is_stored_disabled_and_never_run_or_moved(box):
     assert snapshot(box).items() >= before.items()
     box.run("enable", "a")
     assert served(box) == {"a_look", "a_db"}
+
+
+def test_geminis_own_switches_also_hold_for_a_projects_servers(box):
+    path = write(box.work / ".gemini/settings.json", {"mcpServers": {name: small(box, name) for name in "abcd"}})
+    write(box.user / FILES["gemini"][0], '// Mine.\n{"mcp": {"excluded": ["a"], "allowed": ["a", "b", "c"]}}')
+    write(box.user / ".gemini/mcp-server-enablement.json", {"b": {"enabled": False}})
+    box.run("import", path)
+    assert set(starts(box)) == {"c"}
 
 
 def test_a_tool_that_was_off_stays_off(box):
@@ -307,6 +315,9 @@ def test_servers_start_side_by_side_and_each_failure_costs_only_itself(box):
         "unset": (small(box, "${env:NOT_SET}"), "it needs NOT_SET"),
         "input": (small(box, "${input:key}"), "Run this on a terminal"),
         "editor": (small(box, "${command:pick}"), "only its client knows"),
+        "open": (small(box, "${file:~/key}"), "only its client knows"),
+        "helper": ({"url": "https://localhost", "http_headers_helper": "x"}, "a command makes its headers"),
+        "google": ({"url": "https://localhost", "authProviderType": "google_credentials"}, "Google's credentials"),
         "file": (small(box, envFile="/no/such.env"), "/no/such.env, which is missing"),
         "text": ("npx thing", "should be an object"),
         "empty": ({}, "neither a command nor a url"),
