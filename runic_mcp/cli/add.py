@@ -32,6 +32,7 @@ from runic_mcp.store.home import Home
 )
 @click.option("--url", metavar="URL", help="The address of a remote server.")
 @click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="A header for the remote server.")
+@click.option("--allow-http", is_flag=True, help="Send its secrets even over plain http to another machine.")
 @click.option("--roots", is_flag=True, help="Let the server ask your client for its folders.")
 @click.option("--sampling", is_flag=True, help="Let the server use your client's model.")
 @click.option(
@@ -48,6 +49,7 @@ def add(
     cwd: str | None,
     url: str | None,
     headers: tuple[str, ...],
+    allow_http: bool,
     roots: bool,
     sampling: bool,
     load_timeout: float | None,
@@ -66,11 +68,11 @@ def add(
     """
     catalog = Catalog(Home.locate())
     if not command and not url:
-        if variables or cwd or headers or roots or sampling or load_timeout:
+        if variables or cwd or headers or allow_http or roots or sampling or load_timeout:
             raise click.UsageError("These options are for a server. Give its command after --, or its --url.")
         report_enabled(catalog, add_folder(catalog, name, grants).id)
         return
-    if (command and (url or headers)) or (url and (variables or cwd)):
+    if (command and (url or headers or allow_http)) or (url and (variables or cwd)):
         raise click.UsageError("Give either a command, with --env and --cwd, or --url, with --header.")
     from runic_mcp.host import run_with_host
     from runic_mcp.manage.servers import LoginNeeded, add_server, command_mount, url_mount
@@ -80,12 +82,10 @@ def add(
         if url
         else command_mount(command, dict(map(_variable, variables)), cwd)
     )
-    mount = mount._replace(server=replace(mount.server, roots=roots, sampling=sampling))
+    mount = mount._replace(server=replace(mount.server, roots=roots, sampling=sampling, allow_http=allow_http))
     choices = Choices(limits={"load_timeout_seconds": load_timeout} if load_timeout else {})
     if grants is not None:
         choices = replace(choices, sandbox=Sandbox("on", granted=grants))
-    if notice := mount.server.plain_http_notice():
-        tell(notice)
     try:
         run_with_host(catalog, lambda host: add_server(host, name, mount, choices))
     except LoginNeeded as error:

@@ -93,18 +93,24 @@ def logout(package_id: str) -> None:
     """
     catalog = Catalog(Home.locate())
     package, _ = _remote_server(catalog, package_id)
-    from runic_mcp.backends.server.oauth import revoke
-
-    try:
-        is_revoked = asyncio.run(revoke(catalog.home, package))
-    finally:
-        delete_logins(catalog.home, package_id)
-    if is_revoked is None:
+    if not log_out(catalog.home, package):
         tell(f"{package_id} was not logged in.")
         return
     _restart(catalog, package_id)
-    rest = " Its tokens are deleted here, but were not withdrawn. Do that in your account there." * (not is_revoked)
-    tell(f"Logged out of {package_id}.{rest}")
+
+
+def log_out(home: Home, package: Package) -> bool:
+    """Whether it had a login."""
+    from runic_mcp.backends.server.oauth import revoke
+
+    try:
+        is_revoked = asyncio.run(revoke(home, package))
+    finally:
+        delete_logins(home, package.id)
+    if is_revoked is not None:
+        rest = " Its tokens are deleted here, but were not withdrawn. Do that in your account there." * (not is_revoked)
+        tell(f"Logged out of {package.id}.{rest}")
+    return is_revoked is not None
 
 
 def _remote_server(catalog: Catalog, package_id: str) -> tuple[Package, MountedServer]:

@@ -45,6 +45,10 @@ def remove(name: str, yes: bool) -> None:
     package = _by_id_or_location(catalog, name)
     if package.source == servers.SOURCE and package.id:
         _confirm(catalog, f"This removes the server {package.id}.", [(package.id, package.origin)], yes)
+        if isinstance(package.program, servers.MountedServer) and package.program.may_log_in:
+            from runic_mcp.cli.login import log_out
+
+            log_out(catalog.home, catalog.registry.package(package.id))
         remove_server(catalog, package.id)
         tell(f"Removed {package.id}, with its settings.")
     elif package.source == SOURCE:

@@ -180,6 +180,8 @@ class _Planner:
             text = f"connect to {server}" if server.url else f"run {server}" + f" in {server.cwd}" * bool(server.cwd)
             step.changes.append(Change(text + f", in place of {old}" * (str(old) not in ("", str(server)))))
             step.changes += (Change(f"send the header {name}: {value}") for name, value in server.headers.items())
+            if server.exposes_secrets:
+                step.changes.append(Change("send its secrets unencrypted, over plain http", is_wider=True))
         if server.roots and not (is_same and old.roots):
             step.changes.append(Change("let it ask your client for its folders", is_wider=True))
         if server.sampling and not (is_same and old.sampling):

@@ -58,7 +58,7 @@ _NEEDS = {
     "source": ("pack",),
     **dict.fromkeys(("version", "commit", "editable"), ("source",)),
     "cwd": ("command",),
-    "headers": ("url",),
+    **dict.fromkeys(("headers", "allow_http"), ("url",)),
     **dict.fromkeys(("roots", "sampling"), ("command", "url")),
     "sandbox": ("pack", "folder", "command"),
 }

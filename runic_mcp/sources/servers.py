@@ -45,6 +45,7 @@ class MountedServer(Program):
     headers: Mapping[str, str] = field(default_factory=dict)
     roots: bool = False
     sampling: bool = False
+    allow_http: bool = False
 
     @classmethod
     def from_table(cls, table: Json) -> "MountedServer":
@@ -85,11 +86,12 @@ class MountedServer(Program):
         has_password = re.match(r"\w+://[^/?#]*@", self.url or "")
         return bool(self.url) and not has_password and "authorization" not in map(str.lower, self.headers)
 
-    def plain_http_notice(self) -> str | None:
+    @property
+    def exposes_secrets(self) -> bool:
+        """Whether a secret would go over plain http to another machine."""
         host = _host_of(self.url or "")
-        if host.startswith("http://") and self.placeholders() and not is_loopback(urlsplit(host).hostname or ""):
-            return f"Its secrets go to {host} unencrypted, so others on the network can read them. Use https."
-        return None
+        is_unencrypted = host.startswith("http://") and not is_loopback(urlsplit(host).hostname or "")
+        return is_unencrypted and bool(self.placeholders())
 
     def placeholders(self) -> list[str]:
         texts = (*self.command, self.url or "", *self.headers.values())
@@ -121,11 +123,9 @@ def needs_login(home: Home, package: Package) -> bool:
 
 def server_notices(home: Home, package: Package, has_failed: bool) -> list[str]:
     """What to tell the user about a remote server. If it has failed to start, that failure names the login."""
-    server = package.found.program
-    notices = [server.plain_http_notice()] if isinstance(server, MountedServer) else []
     if not has_failed and needs_login(home, package):
-        notices.append(f"It needs a login. Run: runic mcp login {package.id}")
-    return list(filter(None, notices))
+        return [f"It needs a login. Run: runic mcp login {package.id}"]
+    return []
 
 
 class ServerScanner:
@@ -159,6 +159,11 @@ def _faults(package_id: str, server: MountedServer) -> Iterable[str]:
         yield "a server has either a command or a url"
     elif server.url and not re.fullmatch(r"https?://[^\s${}]+", _host_of(server.url)):
         yield "its url must start with http:// or https://, and name a host"
+    elif server.exposes_secrets and not server.allow_http:
+        yield (
+            f"its secrets would go to {_host_of(server.url or '')} unencrypted. Use https or, if you trust that "
+            "network, add it with --allow-http (in a file: allow_http = true)"
+        )
     if server.cwd and not os.path.isabs(server.cwd):
         yield "its cwd must be an absolute path"
 

@@ -79,6 +79,12 @@ def test_a_running_server_follows_login_and_logout(box, sites, authority, browse
     assert "was not logged in" in box.run("logout", "far").stderr
 
 
+def test_remove_has_the_login_withdrawn(box, site, authority):
+    assert authority.refresh_tokens
+    assert "Logged out of far." in box.run("remove", "far").stderr
+    assert (authority.refresh_tokens, list(box.home.logins.iterdir())) == ({}, [])
+
+
 def test_the_browser_may_be_on_another_machine(box, sites, authority, browser):
     box.run("add", "far", "--url", sites(authority=authority).url)
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

@@ -218,10 +218,17 @@ def test_a_header_goes_only_to_its_own_origin(box, sites):
     assert not other.requests
 
 
-def test_secrets_over_plain_http_to_another_machine_are_pointed_out(box):
-    box.home.root.mkdir()
-    table = 'version = 1\n[servers.far]\nurl = "{}"\nheaders = {{X-Key = "${{KEY}}"}}\n'
-    # The server is never enabled, so nothing is sent.
-    for url, is_exposed in {"http://mcp.invalid": True, "https://mcp.invalid": False, "http://[::1]:1": False}.items():
-        box.home.config.write_text(table.format(url))
-        assert ("unencrypted" in box.run("show", "far").stderr) == is_exposed
+def test_a_secret_goes_over_plain_http_to_another_machine_only_if_the_user_allows_it(box, sites):
+    proxy = sites()  # It stands in for the network, so nothing leaves this machine.
+    proxy.intercept = lambda request, message: Response(None, 503)
+    env = {"HTTP_PROXY": proxy.origin, "http_proxy": proxy.origin, "NO_PROXY": "", "no_proxy": ""}
+    url, header = "http://mcp.invalid/mcp", ("--header", f"X-Key: {KEY}")
+    for words in ([url, *header], [f"{url}?token={KEY}"], [url.replace("//", f"//me:{KEY}@")]):
+        assert "--allow-http" in box.fails("add", "far", "--url", *words, env=env)
+    entry = {"url": url, "headers": {"X-Key": KEY}}
+    (box.work / "servers.json").write_text(json.dumps({"mcpServers": {"far": entry}}))
+    assert "--allow-http" in box.fails("import", "servers.json", env=env)
+    assert not proxy.requests
+    assert "HTTP 503" in box.fails("add", "far", "--url", url, env=env)
+    assert "HTTP 503" in box.fails("add", "far", "--url", url, *header, "--allow-http", env=env)
+    assert proxy.requests[-1][0].headers["x-key"] == KEY
