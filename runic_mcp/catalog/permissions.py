@@ -3,6 +3,8 @@
 import os
 import re
 import shlex
+from collections.abc import Iterator
+from pathlib import PurePath
 
 from runic_mcp.model import Package, Permissions
 
@@ -77,6 +79,20 @@ def widening_notice(package: Package) -> str | None:
         wish = f"now declares that it {permissions_in_words(declared)}"
     command = shlex.join(["runic", "mcp", "enable", package.id])
     return f"Package {package.id} {wish}. It keeps its earlier rights until you run: {command}"
+
+
+def folder_notices(package: Package) -> Iterator[str]:
+    """Names each file that it may write, but cannot until it may write the folder too."""
+    writable = (permissions_of(package) or Permissions()).write
+    for path in writable:
+        folder = next(filter(os.path.isdir, map(str, PurePath(path).parents)), path)
+        if not os.path.isdir(path) and not any(PurePath(folder).is_relative_to(other) for other in writable):
+            from runic_mcp.process.sandbox import needs_its_folder
+
+            if needs_its_folder(path):
+                task = "keep a database's journal beside" if os.path.exists(path) else "create"
+                command = shlex.join(["runic", "mcp", "sandbox", package.id, "--write", folder])
+                yield f"It cannot {task} {path} unless it may write that folder. To allow that, run: {command}"
 
 
 def _in_force(package: Package) -> Permissions:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.catalog.permissions import access_in_words, widening_notice
+from runic_mcp.catalog.permissions import access_in_words, folder_notices, widening_notice
 from runic_mcp.cli.catalog import package_ids
 from runic_mcp.cli.output import clean, tell
 from runic_mcp.manage.sandbox import confine_package, release_package, why_not_confined
@@ -78,4 +78,6 @@ def report_access(package: Package, subject: str = "It") -> None:
     else:
         tell(f"{subject} {access}.")
     if notice := widening_notice(package):
+        tell(notice)
+    for notice in folder_notices(package):
         tell(notice)

@@ -5,6 +5,7 @@ import sys
 import click
 
 from runic_mcp.catalog import Catalog
+from runic_mcp.catalog.permissions import folder_notices
 from runic_mcp.catalog.registry import settings_problem
 from runic_mcp.cli.catalog import describe_missing, described_catalog, package_ids
 from runic_mcp.cli.output import tell
@@ -80,5 +81,7 @@ def _check(catalog: Catalog, package_id: str, names: list[str]) -> None:
     for name in names:
         if package.settings.get(name) != package.choices.settings.get(name):
             tell(f"{name} is also granted from the environment, and that value overrides this one.")
+    for notice in folder_notices(package):
+        tell(notice)
     if problem := package.choices.enabled and (package.problem or settings_problem(package)):
         tell(f"Package {package_id} cannot run: {problem}")

@@ -1,6 +1,7 @@
 """Confines a package's processes to its permissions, and explains a failure that this has caused."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -11,13 +12,21 @@ from pathlib import Path
 from plugins_sdk import _channel
 from runic_mcp.errors import RunicError
 from runic_mcp.model import Package, Permissions
-from runic_mcp.process.sandbox import KnownEntries, Rights, can_confine, confined_environment, explain_denial
+from runic_mcp.process.sandbox import (
+    KnownEntries,
+    Rights,
+    can_confine,
+    confined_environment,
+    explain_denial,
+    is_sqlite_failure,
+)
 from runic_mcp.process.spawn import Command
 from runic_mcp.sources.python_code import host_import_path
 from runic_mcp.store.files import make_folder
 from runic_mcp.store.home import Home
 
 _TEMPORARY_FILE_SECONDS = 10 * 24 * 3600
+_MISTAKE_IN_CODE = re.compile(r"\b(Syntax|Indentation|Name|Type|Attribute)Error\b")
 _DENIED = {"--read": "reading", "--write": "writing", "--network": "the network", None: "access to"}
 
 
@@ -60,7 +69,10 @@ class Confinement:
             return f"To give it full access, run: runic mcp sandbox {self._id} --off" if is_stored else None
         how = f"run: runic mcp sandbox {self._id}" if is_stored else "add the option"
         if not (denial := explain_denial(failure, self._rights, self._folder)):
-            return f"It is confined. If it needs other files to start, {how} --read PATH" if at_start else None
+            if is_sqlite_failure(failure):
+                return f"It is confined. If the database's folder is not among its grants, {how} --write FOLDER"
+            may_lack_files = at_start and not _MISTAKE_IN_CODE.search(failure)
+            return f"It is confined. If it needs other files to start, {how} --read PATH" if may_lack_files else None
         denied = f"The sandbox denied {self._id} {' '.join(filter(None, [_DENIED[denial.option], denial.path]))}"
         if not denial.option:
             return f"{denied}, which cannot be granted."

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
@@ -34,6 +35,8 @@ __all__ = [
     "can_confine",
     "confined_environment",
     "explain_denial",
+    "is_sqlite_failure",
+    "needs_its_folder",
     "run_confined",
     "self_test",
     "start_confined",
@@ -56,6 +59,7 @@ _NO_NETWORK = (
     r"|(connect|listen) EPERM [\d:]|urlopen error \[Errno 1\]"
 )
 _DENIED = r"(?i)permission denied|operation not permitted|EACCES|EPERM|curl: \(37\)"
+_SQLITE_FAILURE = r"unable to open database file|attempt to write a readonly database|SQLITE_(CANTOPEN|READONLY)"
 _PATHS = (
     r"(?<!\w)(?:['`\u2018](.+?)['`\u2019]|\"(.+?)\")(?!\w)",
     r"(?:connect E[A-Z]+|open file) (/[^:]+)$",
@@ -142,7 +146,26 @@ def explain_denial(text: str, rights: Rights, folder: str | None = None) -> Deni
         for name, path in _denied_paths(line, folder):
             if denial := _denial_of(path, line.replace(name, ""), rights):
                 return denial
+        if re.search(_SQLITE_FAILURE, line):  # It names no path.
+            for path in filter(needs_its_folder, rights.write):
+                if denial := _denial_of(f"{path}-journal", "write", rights):
+                    return denial
     return None
+
+
+def is_sqlite_failure(text: str) -> bool:
+    return any(re.search(_SQLITE_FAILURE, line) for line in _last_lines(text))
+
+
+def needs_its_folder(path: str) -> bool:
+    """Whether a grant of only this path is of no use: Linux grants only what exists, and SQLite makes a journal."""
+    if not os.path.exists(path):
+        return sys.platform == "linux"
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(15) == b"SQLite format 3" or path.endswith((".db", ".sqlite", ".sqlite3"))
+    return False
 
 
 class KnownEntries:

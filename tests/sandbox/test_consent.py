@@ -1,6 +1,7 @@
 """What a package declares, what the user accepts and grants, and what the commands say of it."""
 
 import shutil
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -225,3 +226,31 @@ def test_grants_are_shown_and_go_with_a_folders_registration(box):
     assert f"Grants\tread {notes}, the network\n" in box.run("show", "f").stdout
     box.run("remove", "f")
     assert "may read / (hidden files of your home are left out); it has no network" in box.run("add", folder).stderr
+
+
+DATABASE = """
+import os, sqlite3, sys
+try:
+    sqlite3.connect(os.path.expanduser("~/data/shop.db")).execute("create table t (a)")
+except sqlite3.Error as error:
+    sys.exit(print('{"error": "%s"}' % error) or 1)
+print("{}")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS can grant a path that is missing")
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_database_that_is_granted_without_its_folder_gives_a_command_that_works(box, exists):
+    (database := box.user / "data/shop.db").parent.mkdir()
+    if exists:
+        sqlite3.connect(database).execute("create table first (a)").connection.close()
+    box.folder("exe", DATABASE, shebang=f"#!{box.python} -IS", permissions={"write": ["~/data/shop.db"]})
+    words = advised(box.run("enable", "exe").stderr)
+    assert words == advised(box.fails("call", "exe_run")) == ["sandbox", "exe", "--write", str(database.parent)]
+    assert "cannot" not in box.run(*words).stderr
+    box.run("call", "exe_run")
+
+
+def test_a_mistake_in_the_code_is_not_blamed_on_the_sandbox(box):
+    probes.pack(box, "", first="len(1)")
+    assert "confined" not in box.fails("enable", "pack")
