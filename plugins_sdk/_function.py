@@ -63,7 +63,7 @@ class Function:
         """Run the function. An async one returns its coroutine."""
         arguments = self._converted(given)
         if self._extra == "allow" and (bound := bound_names_of(self._function) & arguments.keys()):
-            raise ArgumentError(f"Invalid arguments for {self.name}: it takes no argument {min(bound)}")
+            raise ArgumentError(f"it takes no argument {min(bound)}")
         for name in self._context_parameters:
             arguments[name] = context
         return self._function(**arguments)
@@ -76,7 +76,7 @@ class Function:
             refused = {str(problem["loc"][0]) for problem in error.errors() if problem["loc"]}
             if (repaired := self._repaired(given, refused)) != given:
                 return self._converted(repaired)
-            raise ArgumentError(f"Invalid arguments for {self.name}: {list_problems(error)}") from None
+            raise ArgumentError(list_problems(error)) from None
         return arguments
 
     def _repaired(self, given: Json, refused: set[str]) -> Json:

@@ -146,7 +146,7 @@ class ResourceFunction(_TakesText):
             may_be_absolute = re.search(rf"(^file://|[^/])\{{\+{name}}}", self.uri)
             for text in value if isinstance(value, list) else [value]:
                 if ".." in re.split(r"[/\\]", text) or "\0" in text or (text.startswith("/") and not may_be_absolute):
-                    raise ArgumentError(f"The {name} in this URI is not allowed, because as a path it leads elsewhere.")
+                    raise ArgumentError(f"the {name} in this URI is not allowed, because as a path it leads elsewhere")
         return super().call(given, context)
 
     def finish(self, value: Any, uri: str) -> Content:

@@ -30,7 +30,7 @@ def run() -> NoReturn:
 
 def _answer(request: dict[str, Any]) -> bytes:
     from plugins_sdk._pack import Pack
-    from plugins_sdk._results import Fault, as_block, as_json, reply_with
+    from plugins_sdk._results import ArgumentError, Fault, as_block, as_json, reply_with
 
     package_id, entry = _from_manifest(request["tool"])
     pack = Pack(sys.modules["__main__"], package_id, os.environ.get(DATA_DIR_VARIABLE))
@@ -39,7 +39,10 @@ def _answer(request: dict[str, Any]) -> bytes:
     tool = pack.tools.get(request["tool"])
     if tool is None:
         raise Fault(f"There is no tool {request['tool']}. The tools are: {', '.join(pack.tools)}.")
-    kind, payload = reply_with(tool.finish(_call(pack, tool, request.get("arguments") or {})))
+    try:
+        kind, payload = reply_with(tool.finish(_call(pack, tool, request.get("arguments") or {})))
+    except ArgumentError as error:
+        raise Fault(f"Invalid arguments for {tool.name}: {error}") from None
     plain: Any = payload.decode() if kind is Kind.TEXT else json.loads(payload)
     result: dict[str, Any] = plain if kind is Kind.CONTENT else {"content": [as_block(plain)], "value": plain}
     if "value" in result:

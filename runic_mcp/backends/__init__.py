@@ -22,6 +22,8 @@ class Runtime(Protocol):
     home: Home
     will_serve: bool
     """False if the session is opened only to be described or tried out."""
+    holds_state: bool
+    """Set by a backend whose session would lose something if it were closed for being idle."""
     package: Package
     """Always of the revision that the session was opened for, with the user's present limits."""
 

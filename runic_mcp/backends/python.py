@@ -20,6 +20,7 @@ from plugins_sdk._channel import ChannelError, Frame, FrameDecoder, Kind, encode
 from runic_mcp.backends import NotStarted, Runtime, cause_of_exit, limit_advice, too_large
 from runic_mcp.errors import CallError, Problem
 from runic_mcp.model import CALL_TOOL, Caller, Json, Package, Request, Result
+from runic_mcp.names import served_name
 from runic_mcp.process.environment import package_environment
 from runic_mcp.process.spawn import STOP_GRACE_SECONDS, Child, Command, Exit
 from runic_mcp.process.system import Moment
@@ -105,6 +106,7 @@ class _Worker:
         if self._runtime.will_serve and parse_encoded(loaded.payload)["hasLifespan"]:
             await self._ask_while_loading("open")
             self._grace_seconds = _LIFESPAN_GRACE_SECONDS
+            self._runtime.holds_state = True
         self._is_loaded = True
 
     async def stop(self) -> None:
@@ -152,8 +154,10 @@ class _Worker:
                 raise NotStarted
             case {"code": "too-large"}:
                 raise too_large(package)
-            case {"code": "tool" | "arguments" as code, "message": text}:
-                raise CallError(text, "error" if code == "tool" else "refused")
+            case {"code": "arguments", "message": text}:
+                raise CallError(f"Invalid arguments for {served_name(package.id, name)}: {text}", "refused")
+            case {"code": "tool", "message": text}:
+                raise CallError(text, "error")
             case failure:
                 raise CallError(f"Package {package.id} failed: {failure['message']}")
 

@@ -111,7 +111,7 @@ class Registry:
                 for problem in package.offer.left_out:
                     if problem.path == ("resource", resource.name):
                         raise CallError(f"The resource {shorten(uri)} is left out: {problem.message}", "refused")
-        raise UnknownName(f"There is no resource {shorten(uri)}. See: runic mcp list")
+        raise UnknownName(f"There is no resource {shorten(uri)}. See: runic mcp list --long")
 
     def _served(self, items_of: Callable[[Offer], Iterable[T]]) -> Iterator[tuple[Package, T]]:
         for package in self.by_id.values():

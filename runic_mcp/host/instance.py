@@ -76,7 +76,7 @@ class Instance:
         self.package = package
         self.started: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         """None, or why it failed to start."""
-        self.is_retired = self.has_served = False
+        self.is_retired = self.has_served = self.holds_state = False
         self.users = 0
         self.last_used = time.monotonic()
         self.closing = asyncio.Event()

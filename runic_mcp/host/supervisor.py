@@ -234,7 +234,8 @@ class Supervisor:
                 if isinstance(package.state, Ready):
                     instance.package = package
                 limit = package.program.idle_seconds if idle_for is None else idle_for
-                if limit is not None and not instance.users and now - instance.last_used > limit:
+                is_dispensable = not instance.users and not instance.holds_state
+                if limit is not None and is_dispensable and now - instance.last_used > limit:
                     instance.retire()
 
     async def started(self, package: Package, to_describe: bool = False) -> Instance:
@@ -320,7 +321,7 @@ class Supervisor:
         instances = [instance for life in self._lives.values() for instance in life.instances]
         idle = [i for i in instances if i.is_open and not i.users and i.package.program.idle_seconds is not None]
         if idle:
-            min(idle, key=lambda instance: instance.last_used).retire()
+            min(idle, key=lambda instance: (instance.holds_state, instance.last_used)).retire()
 
     def _life(self, package: Package) -> _Life:
         return self._lives.setdefault(package.id, _Life())

@@ -47,7 +47,9 @@ def complete_names(catalog: Catalog, package_id: str) -> dict[str, str]:
     package = catalog.registry.package(package_id)
     stored = package.choices.settings
     full = {name: _declared_name(package, name) for name in stored}
-    if not (renamed := {name: full[name] for name in stored if full[name] not in stored}):
+    # Of two short names for one setting, the later is renamed, and the other keeps its value.
+    latest = {full[name]: name for name in stored if full[name] not in stored}
+    if not (renamed := {short: name for name, short in latest.items()}):
         return {}
     with catalog.editing() as consent:
         choices = catalog.consent.choices(package.id, package.origin)

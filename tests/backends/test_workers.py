@@ -218,3 +218,15 @@ def test_an_idle_worker_ends_and_the_next_call_starts_another(box):
 
     first, second = run_with_host(Catalog(box.home), call_twice)
     assert first != second
+
+
+def test_a_worker_with_a_lifespan_keeps_its_state_however_long_it_is_idle(box):
+    (box.folder("p", module="tools.py") / "tools.py").write_text(f"{SOURCE}\n@hookimpl\ndef runic_lifespan(): yield")
+    box.run("enable", "p")
+
+    async def call_twice(host):
+        first = await host.send(Request("tools/call", "p_pid", {}), Caller())
+        host.supervisor.stop_unneeded(idle_for=-1)
+        return first.value, (await host.send(Request("tools/call", "p_pid", {}), Caller())).value
+
+    assert len(set(run_with_host(Catalog(box.home), call_twice))) == 1

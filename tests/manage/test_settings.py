@@ -152,3 +152,10 @@ def test_a_short_name_works_while_the_pack_is_disabled(box, has_run, stored_as):
     assert 'other = "x"' in box.home.config.read_text()
     box.run("disable", "p")
     assert "Removed P_LOW" in box.run("unset", "p", "low").stderr
+
+
+def test_of_two_short_names_for_one_setting_neither_value_is_lost(box):
+    box.pack("p", CHECKED)
+    box.run("set", "p", "low=1", "LOW=2")
+    box.run("enable", "p")
+    assert (box.json("call", "p_span"), 'low = "1"' in box.home.config.read_text()) == ([2, 9], True)
