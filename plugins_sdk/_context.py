@@ -2,7 +2,9 @@
 
 import sys
 import time
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from functools import cached_property
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from plugins_sdk._values import Json, ToolError
@@ -40,23 +42,45 @@ class _Done:
 _DONE = _Done()
 
 
-class _Question:
+class _Question(Coroutine[Any, Any, Any]):
     """It is asked when it is awaited. Any other use is an error, so that it can never pass for a yes."""
 
-    def __init__(self, ask: Callable[[], Awaitable[Any]], context: "Context") -> None:
+    def __init__(self, ask: Callable[[], Coroutine[Any, Any, Any]], context: "Context") -> None:
         self._ask = ask
         self._context = context
         context._unasked += 1
 
-    def __await__(self) -> Generator[Any, None, Any]:
+    @cached_property
+    def _asking(self) -> Coroutine[Any, Any, Any]:
         self._context._unasked -= 1
-        return self._ask().__await__()
+        return self._ask()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._asking.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._asking.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._asking.throw(*error)
+
+    def close(self) -> None:
+        self._asking.close()
 
     def __bool__(self, *_: object) -> NoReturn:
         raise TypeError(FORGOTTEN_AWAIT)
 
     __eq__ = __ne__ = __bool__
     __hash__ = object.__hash__
+
+
+def _is_taken_for_the_answer(caller: FrameType) -> bool:
+    """Whether the caller goes on to store, drop or test what it gets. No object can notice an `is None`."""
+    import dis
+
+    steps = [step.opname for step in dis.get_instructions(caller.f_code) if step.offset > caller.f_lasti]
+    following = next(step for step in steps if step not in ("CALL", "LOAD_CONST", "EXTENDED_ARG"))
+    return following.startswith(("STORE_", "POP_", "COPY", "IS_OP"))
 
 
 class Context:
@@ -141,6 +165,9 @@ class Context:
         asyncio = sys.modules.get("asyncio")
         if not asyncio or not asyncio._get_running_loop():
             return outcome(ask(question).result())
+
+        if _is_taken_for_the_answer(sys._getframe(2)):
+            raise TypeError(FORGOTTEN_AWAIT)
 
         async def wait() -> Any:
             return outcome(await asyncio.wrap_future(ask(question)))

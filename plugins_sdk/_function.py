@@ -4,6 +4,8 @@ pydantic is imported on first use, because a worker's start-up is part of a pack
 """
 
 import inspect
+import json
+import math
 import types
 import typing
 from collections.abc import Callable
@@ -76,6 +78,8 @@ class Function:
             refused = {str(problem["loc"][0]) for problem in error.errors() if problem["loc"]}
             if (repaired := self._repaired(given, refused)) != given:
                 return self._converted(repaired)
+            with suppress(ValidationError):
+                return cast(Json, self._validator.validate_python(_blanks_as_none(given, error), strict=False))
             raise ArgumentError(list_problems(error)) from None
         return arguments
 
@@ -139,7 +143,7 @@ class Function:
         return [
             parameter.name
             for parameter in parameters
-            if parameter.annotation in (Context, Context | None)
+            if _is_context(parameter.annotation)
             or (parameter.name == "ctx" and parameter.annotation is parameter.empty)
         ]
 
@@ -216,11 +220,33 @@ class Function:
             elif parameter.default is not parameter.empty and parameter.default is not None:
                 with suppress(PydanticSerializationError):
                     field.setdefault("default", to_jsonable_python(parameter.default, inf_nan_mode="null"))
+                if isinstance(parameter.default, float) and not math.isfinite(parameter.default):
+                    del field["default"]
         # A note on a name that no parameter has still says something, unless it is on a bound argument.
         *_, innermost = layers_of(self._function)
         known = {*inspect.signature(innermost).parameters, *bound_names_of(self._function)}
         strays = (f"{name}: {note}" for name, note in notes.items() if name not in known)
         return "\n".join([text, *strays]).strip(), for_strict_clients(schema)
+
+
+def _blanks_as_none(given: Json, error: ValidationError) -> Json:
+    """A copy with None for each empty text that could not be parsed, at any depth."""
+    arguments: Json = json.loads(json.dumps(given))
+    for problem in error.errors():
+        if problem["input"] == "" and not problem["type"].startswith(("string_", "value_error", "assertion_error")):
+            holder: Any = arguments
+            for step in problem["loc"]:
+                with suppress(LookupError, TypeError):  # Some steps name a choice of a union, and no place.
+                    if holder[step] == "":
+                        holder[step] = None
+                    holder = holder[step]
+    return arguments
+
+
+def _is_context(annotation: Any) -> bool:
+    if typing.get_origin(annotation) is Annotated:
+        return _is_context(typing.get_args(annotation)[0])
+    return annotation in (Context, Context | None)
 
 
 def _is_plain(annotation: Any) -> bool:

@@ -131,8 +131,18 @@ def reply_with(value: object) -> Reply:
 
 
 def reply_to(error: BaseException) -> Reply:
+    error = _cause_in(error)
     code = "arguments" if isinstance(error, ArgumentError) else "tool" if _is_expected(error) else "fault"
     return Kind.ERROR, encode_error(code, failure_text(error))
+
+
+def _cause_in(error: BaseException) -> BaseException:
+    """A task group's own message says nothing. The failure that came first stands for it, and the others are logged."""
+    if isinstance(error, BaseExceptionGroup):
+        for other in error.exceptions[1:]:
+            log_traceback(other)
+        return _cause_in(error.exceptions[0])
+    return error
 
 
 def _is_expected(error: BaseException) -> bool:
@@ -146,6 +156,7 @@ def _is_expected(error: BaseException) -> bool:
 
 def failure_text(error: BaseException) -> str:
     """Put a failure into words. An unexpected one leaves its traceback in the log."""
+    error = _cause_in(error)
     if isinstance(error, Fault) or _is_expected(error):
         return _message_of(error)[:_ERROR_CHARACTERS] or "The tool failed and gave no reason."
     log_traceback(error)

@@ -12,10 +12,12 @@ from pydantic_core import ValidationError
 
 _PARAMETER_SECTIONS = re.compile(
     r"^(?:Args|Arguments|Parameters|Params):[ \t]*\n(?:(?:[ \t]*\n)*[ \t]+\S.*\n)+"  # Google
-    r"|^(?:Other )?Parameters\n-+\n(?:(?!\w.*\n-+\n).*\n)*"  # NumPy
+    r"|^(?:Other )?Parameters\n-+\n(?:(?:[ \t]*\n)*(?:[*\w]+(?:, *[*\w]+)*(?: *:.*)?\n(?!-+\n)|[ \t]+\S.*\n))*"  # NumPy
     r"|^[:@](?:param|parameter|arg|argument|key|keyword|type)\b.*\n(?:[ \t]+\S.*\n)*",  # Sphinx and Epydoc
     re.MULTILINE,
 )
+_TYPE_FIELD = re.compile(r"[:@]type +(\w+): *(.*)", re.DOTALL)
+_PLAIN_TYPE = re.compile(r"(?:[\w.:`~]++|[\[\]()]| *[,|] *| o[rf] )*+")
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -146,10 +148,17 @@ def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     notes: dict[str, str] = {}
 
     def take_notes(section: re.Match[str]) -> str:
-        parameters = docstring_parser.parse(f"Summary.\n\n{section[0]}").params
-        notes.update({p.arg_name.lstrip("*"): " ".join(p.description.split()) for p in parameters if p.description})
-        is_understood = parameters or section[0].startswith((":type", "@type"))
-        return "" if is_understood else section[0]
+        if typed := _TYPE_FIELD.match(section[0]):
+            found = [(typed[1], "", typed[2])]
+        else:
+            parameters = docstring_parser.parse(f"Summary.\n\n{section[0]}").params
+            found = [(p.arg_name.lstrip("*"), p.description or "", p.type_name or "") for p in parameters]
+        for name, description, kind in found:
+            # The schema has the type. Words in its place, such as a list of choices, say more.
+            extra = "" if _PLAIN_TYPE.fullmatch(kind := kind.strip()) else f"({kind})"
+            if words := f"{notes.get(name, '')} {description} {extra}".split():
+                notes[name] = " ".join(words)
+        return "" if found else section[0]
 
     text = _PARAMETER_SECTIONS.sub(take_notes, docstring + "\n")
     return re.sub(r"\n{3,}", "\n\n", text).strip(), notes

@@ -63,6 +63,7 @@ def _notices(catalog: Catalog, only: tuple[str, ...]) -> list[str]:
     enabled = [package for package in catalog.registry.by_id.values() if package.choices.enabled]
     notices = [f"{package.id} is left out: {package.problem}" for package in enabled if package.problem]
     notices += filter(None, [catalog.registry.notice, *map(ungranted_notice, enabled)])
-    if only and not any(catalog.registry.served()):
+    registry = catalog.registry
+    if only and not (any(registry.served()) or any(registry.served_prompts()) or registry.resources.served):
         notices.append("No tool matches --only. It takes whole tool names, such as 'git_*'.")
     return catalog.consent.problems + notices

@@ -96,6 +96,8 @@ class Explainer:
         if isinstance(value, str):
             if not self._takes_none_like(schema, value):
                 return value
+            if not value and self._fits(schema, None):
+                return None
             try:
                 decoded = read_json(_PYTHON_WORDS.get(value.strip(), value).encode())
             except ValueError:
@@ -127,8 +129,11 @@ class Explainer:
         return value
 
     def _takes_none_like(self, schema: Any, value: Any) -> bool:
-        """Whether no value of this one's JSON type could fit."""
-        return all(_refuses_type(nodes, value) for _, nodes in self._alternatives([schema], value))
+        """Whether no value of this one's JSON type could fit. For an empty text, a list of choices counts as such."""
+        return all(
+            _refuses_type(nodes, value) or (value == "" and any(map(constants_of, nodes)))
+            for _, nodes in self._alternatives([schema], value)
+        )
 
     def _validator(self, schema: Any) -> jsonschema_rs.Validator:
         found = self._validators.get(self._index.pointers.get(id(schema), ""))

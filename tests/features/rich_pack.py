@@ -72,8 +72,20 @@ async def sign_up(ctx: Context) -> Form | None:
 
 
 async def forgetful(ctx: Context, how: str) -> str:
-    answer = ctx.confirm("Erase?")
-    return "erased" if how == "ignored" or answer else "kept"
+    if how == "ignored":
+        ctx.confirm("Erase?")
+    elif how == "compared":
+        if ctx.confirm("Erase?") is None:
+            return "kept"
+    elif how == "stored":
+        answer = ctx.confirm("Erase?")
+        if answer is None:
+            return "kept"
+    elif how == "as a task":
+        return str(await asyncio.create_task(ctx.confirm("Erase?")))
+    elif not bool(ctx.confirm("Erase?")):
+        return "kept"
+    raise ToolError("It was erased.")
 
 
 def store(ctx: Context) -> list[str]:

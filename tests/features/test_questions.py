@@ -54,9 +54,21 @@ def test_a_form_gives_the_model_or_none_and_a_wrong_answer_is_an_error(client):
     assert "does not fit the form: age" in text_of(reply)
 
 
-@pytest.mark.parametrize("how", ["tested", "ignored"])
+@pytest.mark.parametrize("how", ["tested", "ignored", "compared", "stored"])
 def test_a_forgotten_await_never_counts_as_yes(client, how):
     assert "needs await" in client.error("p_forgetful", how=how)
+
+
+def test_a_question_can_be_a_task(client):
+    assert text_of(client.converse({"name": "p_forgetful", "arguments": {"how": "as a task"}}, YES)[0]) == "True"
+
+
+def test_the_lifespan_is_closed_if_the_client_leaves_during_a_question(own_rich, modern):
+    client = own_rich.serve(modern=modern, capabilities=CAN_BE_ASKED)
+    request = client.begin("p_erase")
+    client.wait_for(lambda: client.replies.get(request) or client.noticed("elicitation/create"))
+    client.finish()
+    assert (own_rich.work / "lifespan").read_text().split() == ["opened", "closed"]
 
 
 def test_with_nobody_to_ask_the_tool_gets_an_error(rich, modern):

@@ -1,5 +1,6 @@
 """Functions and schemas as people write them, and arguments as models send them."""
 
+import contextlib
 import dataclasses
 import datetime
 import decimal
@@ -7,6 +8,7 @@ import enum
 import inspect
 import json
 import pathlib
+import re
 import typing
 import uuid
 from typing import Annotated, Literal
@@ -16,9 +18,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, TypeAdapter
 
-from plugins_sdk import Context
+from plugins_sdk import Context, ToolError
 from plugins_sdk._offers import ToolFunction
-from plugins_sdk._results import Fault, reply_with
+from plugins_sdk._results import ArgumentError, Fault, reply_to, reply_with
 from runic_mcp.schemas import Schema
 
 FUNCTIONS = """
@@ -129,6 +131,70 @@ def test_nothing_that_the_author_wrote_is_dropped(section):
     assert entry["inputSchema"]["properties"]["path"]["description"] == "Or a URL. Where to look."
     said = ("Go.", "Note: slow.", "The lines.", ">>> go()", "typo: Still said.", "Or a URL")
     assert [words in entry["description"] for words in said] == [True] * 5 + [False]
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "Args:\n    day (str, as in 2027-01-02): When.\n    size (list[int] or None): How big.",
+        "Parameters\n----------\nday : str, as in 2027-01-02\n    When.\nsize : list of int, optional\n    How big.",
+        ":param day: When.\n:type day: str, as in 2027-01-02\n:param size: How big.\n:type size: list[int]",
+    ],
+    ids=["Google", "NumPy", "Sphinx"],
+)
+def test_words_in_place_of_a_type_and_a_closing_paragraph_are_kept(section):
+    def go(day: str, size: list[int]): ...
+
+    go.__doc__ = f"Go.\n\n{section}\n\nThis may take a while."
+    entry = ToolFunction(go).describe()
+    notes = [field["description"] for field in entry["inputSchema"]["properties"].values()]
+    assert notes == ["When. (str, as in 2027-01-02)", "How big."]
+    assert entry["description"] == "Go.\n\nThis may take a while."
+
+
+class Account(BaseModel, populate_by_name=True, extra="forbid"):
+    user_id: int = Field(alias="userId")
+
+
+class Period(BaseModel):
+    since: datetime.date | None
+
+
+@pytest.mark.parametrize(
+    ("annotation", "given", "received"),
+    [
+        (Annotated[str, Field(pattern=r"^\w+$")], "José", "José"),
+        (Annotated[str, Field(pattern=r"^\w+$")], "a b", Ellipsis),
+        (Annotated[str, Field(pattern=r"^\w+$")], "é b", Ellipsis),
+        (Annotated[str, Field(pattern=re.compile("^[a-z]+$", re.IGNORECASE))], "AB", "AB"),
+        (Annotated[str, Field(min_length=1)] | None, "", Ellipsis),
+        (set[int], [1, 1], {1}),
+        (Account, {"user_id": 1}, Account(userId=1)),
+        (Account, {"userId": 1}, Account(userId=1)),
+        (Account, {}, Ellipsis),
+        (datetime.date | None, "", None),
+        (int | None, "", None),
+        (Literal["up", "down"] | None, "", None),
+        (list[Period | int], [{"since": ""}], [Period(since=None)]),
+        (dict[str, datetime.date], {"a": ""}, Ellipsis),
+    ],
+)
+def test_the_host_and_the_worker_take_what_is_meant(annotation, given, received):
+    """Ellipsis stands for a refusal."""
+
+    def go(value: annotation, ctx: Annotated[Context, "Not for the client."]):
+        return value
+
+    function, outcome = ToolFunction(go), Ellipsis
+    arguments, problem = Schema(function.describe()["inputSchema"]).check({"value": given}, repair=True)
+    with contextlib.suppress(ArgumentError):
+        outcome = outcome if problem else function.call(arguments, Context())
+    assert outcome == received
+
+
+def test_an_error_in_a_task_group_keeps_its_text():
+    _, payload = reply_to(ExceptionGroup("unhandled errors", [ToolError("No such city.")]))
+    assert json.loads(payload) == {"code": "tool", "message": "No such city."}
 
 
 def sent(value, annotation=inspect.Signature.empty):
