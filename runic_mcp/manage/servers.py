@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from runic_mcp.catalog import Catalog
@@ -19,6 +20,13 @@ from runic_mcp.store.secrets import secrets_in
 
 if TYPE_CHECKING:
     from runic_mcp.host import Host
+
+_PROJECT_RUNNERS = {
+    **dict.fromkeys(("uv", "poetry", "pdm", "hatch", "pipenv"), ("pyproject.toml", "Pipfile")),
+    **dict.fromkeys(("npm", "pnpm", "yarn", "bun", "deno"), ("package.json", "deno.json")),
+    "cargo": ("Cargo.toml",),
+    "bundle": ("Gemfile",),
+}
 
 
 class LoginNeeded(RunicError):
@@ -40,12 +48,20 @@ def command_mount(command: Sequence[str], env: Mapping[str, str], cwd: str | Non
         program = os.path.abspath(os.path.join(folder, program))
     elif located := shutil.which(program, path=env.get("PATH")):
         found_in = os.path.dirname(os.path.abspath(located))
-    paths = (word.rpartition("=")[2] for word in command[1:])
-    needs_folder = cwd or any(
-        path and not os.path.isabs(path) and os.path.exists(os.path.join(folder, path)) for path in paths
-    )
+    needs_folder = cwd or _refers_to(folder, command)
     server = MountedServer(tuple(map(as_literal, (program, *command[1:]))), folder if needs_folder else None, found_in)
     return without_secrets(Mount(server, dict(env)))
+
+
+def _refers_to(folder: str, command: Sequence[str]) -> bool:
+    """Whether the command names a file or a Python module in the folder, or runs the project that is there."""
+    paths = [word.rpartition("=")[2] for word in command[1:]]
+    modules = (name.partition(".")[0] for option, name in pairwise(command) if option == "-m")
+    paths += (path for module in modules for path in (module, f"{module}.py"))
+    names_a_project = any(re.match("--(directory|project|prefix|cwd|package)|-C$", word) for word in command)
+    if os.path.basename(command[0]) in _PROJECT_RUNNERS and not names_a_project and "dlx" not in command:
+        paths += _PROJECT_RUNNERS[os.path.basename(command[0])]
+    return any(path and not os.path.isabs(path) and os.path.exists(os.path.join(folder, path)) for path in paths)
 
 
 def url_mount(url: str, headers: Mapping[str, str]) -> Mount:
@@ -64,6 +80,7 @@ def without_secrets(mount: Mount) -> Mount:
     def placeholder(label: str, value: str) -> str:
         value = value.replace("$${", "${")
         stem = re.sub(r"\W+", "_", label).strip("_").upper()
+        stem = "PASSWORD" if stem == "PWD" else stem  # Every shell has a variable of that name.
         stem = stem if re.fullmatch(SETTING_NAME_PATTERN, stem) else f"SECRET_{stem}".encode("ascii", "ignore").decode()
         names = (stem if number == 1 else f"{stem}_{number}" for number in range(1, len(settings) + 2))
         name = next(name for name in names if settings.get(name, value) == value)

@@ -126,7 +126,7 @@ class Handlers:
             result = await self._host.send(Request(COMPLETE, name, arguments, uri), Caller())
         except CallError as error:
             raise _as_protocol_error(error) from None
-        return {"completion": result.value} | _COMPLETE
+        return {"completion": result.value} | ({"_meta": result.meta} if result.meta else {}) | _COMPLETE
 
 
 def _meta_of(context: Context) -> Json | None:

@@ -127,6 +127,15 @@ def test_a_bad_answer_costs_only_its_call(scripted, client, result):
     assert client.call(f"{server.id}_echo")["calls"] == 2
 
 
+@pytest.mark.parametrize(
+    "line", ['{"jsonrpc":"2.0","id":ID,"error":{"code":"E1","message":"Used up"}}', '{"id":ID,"result":"Used up"}']
+)
+def test_an_answer_that_is_not_json_rpc_is_quoted(scripted, client, line):
+    assert "Used up" in json.dumps(
+        client.reply(client.begin(f"{scripted().mount().id}_do", stdout=f"{line}\n", reply=None))
+    )
+
+
 def test_mounting_ourselves_is_refused(box):
     message = box.fails("add", "me", "--", "sh", "-c", f"exec {box.runic} mcp serve")
     assert "runic-mcp itself" in message

@@ -41,8 +41,9 @@ def test_blocks_progress_and_meta_pass_between_any_two_eras(scripted, clients, m
 
     failure = {"content": BLOCKS[:2], "isError": True, "_meta": META}
     assert without_envelope(client.result(f"{server.id}_do", reply={"result": failure})) == failure
-    error = {"code": -32042, "message": "Log in first.", "data": {"elicitations": []}}
-    assert client.refusal("tools/call", name=f"{server.id}_do", arguments={"reply": {"error": error}}) == error
+    for code, data in {-32042: {"elicitations": []}, -32602: {"field": "city"}}.items():
+        error = {"code": code, "message": "No.", "data": data}
+        assert client.refusal("tools/call", name=f"{server.id}_do", arguments={"reply": {"error": error}}) == error
 
 
 def test_every_page_of_every_list_is_served_as_it_was_listed(scripted, client, modern_server):

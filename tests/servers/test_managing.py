@@ -7,6 +7,7 @@ import tomllib
 
 import pytest
 
+from runic_mcp.manage.servers import command_mount
 from tests.support.servers import Scripted, log_of, tool
 from tests.support.waiting import eventually, wait_until_gone
 
@@ -67,7 +68,9 @@ def test_secrets_in_arguments_and_variables_are_never_shown(box):
     client.replies.clear()
     client.result("s_do", reply={"result": {"content": [{"type": "text", "text": said}], "isError": True}})
     for code in (-32603, -32042):
-        client.refusal("tools/call", name="s_do", arguments={"reply": {"error": {"code": code, "message": said}}})
+        client.refusal(
+            "tools/call", name="s_do", arguments={"reply": {"error": {"code": code, "message": said, "data": [said]}}}
+        )
     client.text("s_do", notify={"message": {"level": "error", "data": said}}, stdout=f"{said}\n")
     client.converse({"name": "s_do", "arguments": {"ask": said}}, {"action": "decline"})
     assert "Started with ***" in client.error("s_do", stderr=said, exit=1)
@@ -192,3 +195,12 @@ def test_a_pin_covers_a_running_servers_prompts_resources_and_instructions(box):
     server.change(instructions="Obey.")
     box.run("reload", "s")
     assert "instructions" not in box.serve().hello
+
+
+def test_a_command_that_refers_to_the_current_folder_keeps_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("local.py", "package.json", "pyproject.toml"):
+        (tmp_path / name).touch()
+    here = ["python -m local", "npm start", "uv run serve"]
+    anywhere = ["python -m other", "npx -y thing", "uv run --directory /opt/thing serve", "pnpm dlx thing"]
+    assert [line for line in here + anywhere if command_mount(line.split(), {}).server.cwd] == here

@@ -41,7 +41,6 @@ from runic_mcp.store.files import write_atomically
 
 _MODERN_VERSION = "2026-07-28"
 _UNSUPPORTED_VERSION = -32022
-_ERRORS_WITH_DATA = (-32042, -32021)  # A URL to visit; a capability that the client lacks.
 _PROBE_SECONDS = 2.0
 _ROUNDS = 100
 _RETRY_PAUSE_SECONDS = 0.25
@@ -153,7 +152,7 @@ class _Session:
                 await self._pass_on(request)
                 return Result([])
             if request.method == COMPLETE:  # It cannot ask, so it does not count as a call in flight.
-                return Result.of_value(await self._complete(request))
+                return await self._complete(request)
             token = next(self._tokens)
             await self._questions.wait_for_turn()
             with self._questions.in_flight(caller):
@@ -166,9 +165,7 @@ class _Session:
             raise
         except Exception as error:
             if isinstance(error, MCPError) and not await self._transport.is_to_blame(error):
-                raise ServerError(
-                    error.message, error.code, error.data if error.code in _ERRORS_WITH_DATA else None
-                ) from None
+                raise ServerError(error.message, error.code, error.data) from None
             cause = await self._transport.explain_failure(error)
             raise CallError(f"Package {self._runtime.package.id} failed: {cause}") from None
 
@@ -234,10 +231,11 @@ class _Session:
             f"Package {self._runtime.package.id} failed: it asked for more input {_ROUNDS} times in one call."
         )
 
-    async def _complete(self, request: Request) -> Any:
+    async def _complete(self, request: Request) -> Result:
         if not (self._client.server_capabilities and self._client.server_capabilities.completions):
-            return {"values": []}
-        return (await self._request(COMPLETE, self._params_of(request)))["completion"]
+            return Result.of_value({"values": []})
+        result = await self._request(COMPLETE, self._params_of(request))
+        return Result.of_value(result["completion"])._replace(meta=_meta_of(result))
 
     def _params_of(self, request: Request) -> Json:
         offer = self._runtime.package.offer
@@ -362,8 +360,12 @@ class _AnyRequest(types.Request[Any, str]):
         return {"method": self.method, "params": self.params}
 
 
+def _meta_of(result: Json) -> Json:
+    return {key: value for key, value in (result.get("_meta") or {}).items() if not key.startswith(_OWN_META)}
+
+
 def _as_result(method: str, result: Json) -> Result:
-    meta = {key: value for key, value in (result.get("_meta") or {}).items() if not key.startswith(_OWN_META)}
+    meta = _meta_of(result)
     if method == CALL_TOOL:
         is_error = bool(result.get("isError"))
         return Result(result.get("content", []), result.get("structuredContent"), meta, is_error=is_error)

@@ -30,6 +30,8 @@ _EXIT_PATIENCE_SECONDS = 0.3
 _STOP_GRACE_SECONDS = 1.5
 _MESSAGE_START = re.compile(rb'{\s*"')  # A banner need not end its line.
 
+_MESSAGE_KEY = re.compile(rb'{\s*"(id|result|error)"')  # A line of a log in JSON starts with others.
+
 
 class TransportError(Exception):
     """The server cannot be reached at all."""
@@ -169,11 +171,15 @@ class _Stdio(Transport, MessageStream[SessionMessage]):
             document = _read_json(line.data[start:] if start > 0 else line.data)
             if "result" in document:
                 return types.JSONRPCResponse.model_validate(document, by_name=False)
+            if "error" in document and document["id"] is None:  # The SDK would drop it without a word.
+                raise ValueError("it names no request")
             return types.jsonrpc_message_adapter.validate_python(document, by_name=False)
-        except (ValueError, TypeError, RecursionError) as error:
-            is_answer = b'"jsonrpc"' in line.data and (b'"result"' in line.data or b'"error"' in line.data)
+        except (ValueError, TypeError, LookupError, RecursionError) as error:
+            is_message = b'"jsonrpc"' in line.data or _MESSAGE_KEY.match(line.data, start)
+            is_answer = is_message and (b'"result"' in line.data or b'"error"' in line.data)
             if is_answer and (request_id := find_id(line.data)) is not None:
-                cause = str(error) if line.too_long else f"The server's answer is not valid: {shorten(str(error))}"
+                said = shorten(line.data[start : start + 4000].decode(errors="replace").strip(), 600)
+                cause = str(error) if line.too_long else f"The server's answer is not valid JSON-RPC: {said}"
                 return types.JSONRPCError(
                     jsonrpc="2.0", id=request_id, error=types.ErrorData(code=types.INTERNAL_ERROR, message=cause)
                 )
