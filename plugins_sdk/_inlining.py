@@ -2,8 +2,9 @@
 
 import dataclasses
 import json
+import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +44,27 @@ def schema_generator(*, lenient: bool = False) -> "type[GenerateJsonSchema]":
                 return _requiring(tag, union)
             return union
 
+        def str_schema(self, schema: Any) -> JsonSchema:
+            text = super().str_schema(schema)
+            if getattr(schema.get("pattern"), "flags", 0) & ~re.UNICODE:  # JSON Schema has no flags.
+                del text["pattern"]
+            elif re.search(r"\\[wWb]", text.get("pattern", "")):  # There, these know only the letters of ASCII.
+                text["pattern"] += r"|[^\x00-\x7F]"
+            return text
+
+        def set_schema(self, schema: Any) -> JsonSchema:
+            return self._with_repeats(super().set_schema(schema))
+
+        def frozenset_schema(self, schema: Any) -> JsonSchema:
+            return self._with_repeats(super().frozenset_schema(schema))
+
+        def _with_repeats(self, array: JsonSchema) -> JsonSchema:
+            return {key: value for key, value in array.items() if key != "uniqueItems" or self.mode != "validation"}
+
+        def model_schema(self, schema: Any) -> JsonSchema:
+            record = super().model_schema(schema)
+            return _with_other_names(record, schema["cls"]) if self.mode == "validation" else record
+
         def get_default_value(self, schema: Any) -> Any:
             default = super().get_default_value(schema)
             return NoDefault if holds_secret(default) else default
@@ -53,6 +75,22 @@ def schema_generator(*, lenient: bool = False) -> "type[GenerateJsonSchema]":
             return super().handle_invalid_for_json_schema(schema, error_info)
 
     return Generator
+
+
+def _with_other_names(record: JsonSchema, model: Any) -> JsonSchema:
+    """pydantic lists a field under one name, although the model may take it under several."""
+    by_name = model.model_config.get("populate_by_name") or model.model_config.get("validate_by_name")
+    properties = record.get("properties", {})
+    for name, field in model.model_fields.items():
+        aliases = getattr(field.validation_alias, "choices", [field.validation_alias or name])
+        names = list(dict.fromkeys(key for key in (*aliases, by_name and name) if isinstance(key, str)))
+        if names[1:] and names[0] in properties:
+            if record.get("additionalProperties") is False:
+                properties |= {key: properties.get(key, properties[names[0]]) for key in names}
+            if names[0] in record.get("required", ()):
+                record["required"].remove(names[0])
+                record.setdefault("allOf", []).append({"anyOf": [{"required": [key]} for key in names]})
+    return {key: value for key, value in record.items() if (key, value) != ("required", [])}
 
 
 def _requiring(name: str, schema: JsonSchema) -> JsonSchema:
@@ -67,12 +105,16 @@ def _merged(schema: JsonSchema, additions: JsonSchema) -> JsonSchema:
 
 
 def holds_secret(value: Any) -> bool:
+    return any(True for _ in secrets_in(value))
+
+
+def secrets_in(value: Any) -> Iterator[Any]:
     from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
     parts, seen = [value], set()
     for part in parts:
         if isinstance(part, Secret | SecretStr | SecretBytes):
-            return True
+            yield part
         if id(part) in seen:
             continue
         seen.add(id(part))
@@ -84,7 +126,6 @@ def holds_secret(value: Any) -> bool:
             parts += [*part, *part.values()]
         elif isinstance(part, list | tuple | set | frozenset | deque):
             parts += part
-    return False
 
 
 def for_strict_clients(schema: JsonSchema) -> JsonSchema:

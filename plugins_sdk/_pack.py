@@ -62,6 +62,15 @@ class Pack:
         functions = (*self.tools.values(), *self.prompts.values(), *self.resources.values())
         return self.has_async_lifespan or any(self.guard_hooks.values()) or any(f.is_async for f in functions)
 
+    def secrets(self) -> list[str]:
+        """The host knows only the values that the user gave, and not a default or what the model loads by itself."""
+        if self.settings.values is None:
+            return []
+        from plugins_sdk._inlining import secrets_in
+
+        values = (secret.get_secret_value() for secret in secrets_in(self.settings.values))
+        return [value.encode(errors="replace").decode() for value in values if isinstance(value, str)]
+
     def context(self, on_progress: Any = None, ask: Any = None) -> Context:
         return Context(self.settings.values, on_progress, ask, self.state, self._data_dir)
 

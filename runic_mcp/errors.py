@@ -66,7 +66,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
     names = {name.lower(): name for name in known}
     word = word[:100].lower()
-    matches = [name for name in names if name.endswith(f"_{word}")] or get_close_matches(word, names, n=1)
+    endings = sorted((name for name in names if f"_{name}".endswith(f"_{word}")), key=word.__ne__)
+    matches = endings or get_close_matches(word, names, n=1)
     return f" Did you mean {names[matches[0]]}?" if matches else ""
 
 

@@ -77,7 +77,7 @@ class EventLoop:
         try:
             _running_job.set(job)
             try:
-                value = await job.start()
+                value = await job.run()
             finally:
                 _running_job.set(None)
             reply = job.conclude(value)

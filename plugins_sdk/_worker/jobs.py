@@ -13,6 +13,7 @@ from plugins_sdk._context import FORGOTTEN_AWAIT
 from plugins_sdk._pack import Pack
 from plugins_sdk._results import Fault, Reply, as_json, reply_with
 from plugins_sdk._values import Call, Json, Read, ToolError, block_from_mcp
+from plugins_sdk._worker.children import report_children
 from plugins_sdk._worker.loading import explain_failure
 
 if TYPE_CHECKING:
@@ -61,6 +62,10 @@ class Sender:
         else:
             answer.set_exception(ToolError(message["message"]))
 
+    def drop_questions(self) -> None:
+        while self._questions:
+            self._questions.popitem()[1].set_exception(ToolError("The client has left without answering."))
+
 
 class Job:
     """`start` runs the pack's code and returns its value, or its coroutine. `conclude` makes the reply."""
@@ -80,6 +85,10 @@ class Job:
 
     def prepare(self, request: Json) -> None:
         raise NotImplementedError
+
+    def run(self) -> Any:
+        report_children(self._report_child)
+        return self.start()
 
     def start(self) -> Any:
         raise NotImplementedError
@@ -114,6 +123,9 @@ class Job:
     def _report(self, done: float, total: float | None, message: str | None) -> None:
         if done - done == 0:  # A report of NaN or infinity is not worth failing the call for.
             self.notify(progress=[done, total, message])
+
+    def _report_child(self, pid: int) -> None:
+        self.notify(child=pid)
 
     def _ask(self, question: Json) -> "Future[Json]":
         return self._sender.ask(self.request_id, question)

@@ -75,7 +75,7 @@ def _load(frame: Frame, sender: Sender) -> Pack | None:
         return None
     finally:
         timer.cancel()
-    sender.send(Kind.VALUE, frame.request_id, as_json({"hasLifespan": pack.has_lifespan}))
+    sender.send(Kind.VALUE, frame.request_id, as_json({"hasLifespan": pack.has_lifespan, "secrets": pack.secrets()}))
     return None if sender.is_forked() else pack
 
 
@@ -121,6 +121,7 @@ class _Worker:
 
     def _wait_for_jobs(self) -> None:
         while self._jobs:
+            self._sender.drop_questions()
             time.sleep(0.005)
 
     def _open_lifespan(self) -> Any:

@@ -81,7 +81,7 @@ class Threads:
 
 def _run(job: Job) -> Reply:
     try:
-        value = job.start()
+        value = job.run()
         if inspect.iscoroutine(value):  # An async function behind a plain decorator.
             import asyncio
 

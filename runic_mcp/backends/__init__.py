@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Protocol, cast
 
@@ -34,6 +34,9 @@ class Runtime(Protocol):
     @property
     def client(self) -> Caller | None:
         """The connected client, if it can be asked apart from any request."""
+
+    def add_secrets(self, values: Sequence[str]) -> None:
+        """Have these masked, as the package's secret settings are."""
 
     def log(self, text: str) -> None:
         """Add to the package's log, as if it had come on stderr."""

@@ -23,7 +23,7 @@ from runic_mcp.model import CALL_TOOL, Caller, Json, Package, Request, Result
 from runic_mcp.names import served_name
 from runic_mcp.process.environment import package_environment
 from runic_mcp.process.spawn import STOP_GRACE_SECONDS, Child, Command, Exit
-from runic_mcp.process.system import Moment
+from runic_mcp.process.system import Moment, kill_all, lineage
 from runic_mcp.schemas.parsing import parse_encoded
 from runic_mcp.sources.python_code import PythonCode
 from runic_mcp.store import environments
@@ -33,6 +33,7 @@ _BOOT = os.path.join(os.path.dirname(_channel.__file__), "_worker", "boot.py")
 _LOAD_MARGIN_SECONDS = 5.0
 _LEFTOVER_POLL_SECONDS = 0.05
 _LIFESPAN_GRACE_SECONDS = 3.0
+_CHILDREN_KEPT = 1024
 _NOBODY = Caller()
 
 
@@ -74,6 +75,8 @@ class _Worker:
         self._pending: dict[int, tuple[asyncio.Future[Frame], Caller]] = {}
         self._cancelling: set[asyncio.Future[None]] = set()
         self._questions: dict[int, set[asyncio.Task[None]]] = {}
+        self._started_by: dict[int, int] = {}
+        """The request that started each of the latest processes, where the worker can tell."""
         self._grace_seconds = STOP_GRACE_SECONDS
         self._is_loaded = self._has_hung_up = False
         self._cause_of_end: str | None = None
@@ -102,15 +105,17 @@ class _Worker:
         sources = [path for path in package.found.files if path.endswith(".py")]
         data_folder = str(self._runtime.home.data_folder(package.id, package.origin))
         details = {"id": package.id, "target": code.target, "limit": limit, "sources": sources, "dataDir": data_folder}
-        loaded = await self._ask_while_loading("load", **details)
-        if self._runtime.will_serve and parse_encoded(loaded.payload)["hasLifespan"]:
+        loaded = parse_encoded((await self._ask_while_loading("load", **details)).payload)
+        self._runtime.add_secrets(loaded["secrets"])
+        if self._runtime.will_serve and loaded["hasLifespan"]:
             await self._ask_while_loading("open")
             self._grace_seconds = _LIFESPAN_GRACE_SECONDS
             self._runtime.holds_state = True
         self._is_loaded = True
 
     async def stop(self) -> None:
-        grace = STOP_GRACE_SECONDS if self._pending else self._grace_seconds
+        is_stuck = self._pending and not self._questions and not self._cancelling
+        grace = STOP_GRACE_SECONDS if is_stuck else self._grace_seconds
         if self._is_loaded:
             self._child.stop(terminate=False, grace_seconds=grace)
         else:
@@ -186,7 +191,8 @@ class _Worker:
             if request_id in self._pending and self._is_loaded:
                 self._child.input.write(encode_frame(Kind.CANCEL, request_id))
                 self._cancelling.add(has_ended := self._loop.create_future())
-                self._runtime.start_task(self._follow_cancelled(self._expect(request_id, _NOBODY), began, has_ended))
+                reply = self._expect(request_id, _NOBODY)
+                self._runtime.start_task(self._follow_cancelled(request_id, reply, began, has_ended))
             raise
         finally:
             for question in self._questions.pop(request_id, ()):
@@ -205,34 +211,48 @@ class _Worker:
         return reply
 
     async def _follow_cancelled(
-        self, reply: "asyncio.Future[Frame]", began: Moment, has_ended: "asyncio.Future[None]"
+        self, request_id: int, reply: "asyncio.Future[Frame]", began: Moment, has_ended: "asyncio.Future[None]"
     ) -> None:
         """Retire the worker unless the call ends soon, and all that it started ends too."""
         try:
             with self._runtime.deadline(STOP_GRACE_SECONDS):
                 frame = await reply
         except TimeoutError:
-            self._runtime.retire()
+            self._retire_after(request_id, began)
             return
         finally:
             self._cancelling.discard(has_ended)
             has_ended.set_result(None)
         ending = parse_encoded(frame.payload) if frame.kind is Kind.ERROR else {}
-        if ending.get("code") in ("not-started", "interrupted") or await self._has_leftovers(ending, began):
-            self._runtime.retire()
+        is_unsound = ending.get("code") in ("not-started", "interrupted")
+        if is_unsound or await self._has_leftovers(request_id, ending, began):
+            self._retire_after(request_id, began)
 
-    async def _has_leftovers(self, ending: Json, began: Moment) -> bool:
+    def _retire_after(self, request_id: int, began: Moment) -> None:
+        """The worker stays until its other calls have ended, and the cancelled call's processes must not."""
+        self._runtime.retire()
+        kill_all(pid for pid, owner in self._processes_since(began).items() if owner == request_id)
+
+    def _processes_since(self, began: Moment) -> dict[int, int | None]:
+        """Each with the request that started it or one of its ancestors, if that is known."""
+        return {
+            pid: next(filter(None, map(self._started_by.get, lineage(pid, self._child.pid))), None)
+            for pid in self._child.descendants_since(began)
+        }
+
+    async def _has_leftovers(self, request_id: int, ending: Json, began: Moment) -> bool:
         if ending.get("code") != "cancelled":  # It ended by itself before the cancellation arrived.
             return False
-        threads, processes = set(ending["threads"]), self._child.descendants_since(began)
-        # Some of those may belong to calls that ran beside it, so they get until those calls have ended.
+        threads = set(ending["threads"])
+        processes = {pid: owner for pid, owner in self._processes_since(began).items() if owner in (request_id, None)}
+        # What has no known owner may belong to calls that ran beside it, so it gets until those calls have ended.
         neighbours = [reply for reply, _ in self._pending.values()]
         patience = STOP_GRACE_SECONDS
         with suppress(NotStarted, TimeoutError):
             while (threads or processes) and patience > 0:
                 await asyncio.sleep(_LEFTOVER_POLL_SECONDS)
-                patience -= _LEFTOVER_POLL_SECONDS * all(reply.done() for reply in neighbours)
-                processes = {pid for pid in processes if began.precedes(pid)}
+                patience -= _LEFTOVER_POLL_SECONDS * (any(processes.values()) or all(r.done() for r in neighbours))
+                processes = {pid: owner for pid, owner in processes.items() if began.precedes(pid)}
                 if threads:
                     threads &= await self._busy_threads()
         return bool(threads or processes)
@@ -261,14 +281,20 @@ class _Worker:
             reply, _ = self._pending.pop(frame.request_id, (None, None))
             if reply and not reply.done():
                 reply.set_result(frame)
-        elif pending := self._pending.get(frame.request_id):
+        else:
+            _, caller = self._pending.get(frame.request_id, (None, _NOBODY))
             match parse_encoded(frame.payload):
                 case {"progress": [done, total, message]}:
-                    pending[1].progress(done, total, message)
+                    caller.progress(done, total, message)
                 case {"delayed": seconds}:
-                    pending[1].delayed(seconds)
-        elif frame.request_id == 0:
-            self._runtime.changed(parse_encoded(frame.payload).get("changed"))
+                    caller.delayed(seconds)
+                case {"changed": uri}:
+                    self._runtime.changed(uri)
+                case {"child": int(pid)}:
+                    self._started_by.pop(pid, None)
+                    self._started_by[pid] = frame.request_id
+                    if len(self._started_by) > _CHILDREN_KEPT:
+                        del self._started_by[next(iter(self._started_by))]
 
     def _take_question(self, question_id: int, during: int, question: Json) -> None:
         """It is always answered, so that no thread of the worker waits for ever."""

@@ -13,7 +13,7 @@ from runic_mcp.cli.catalog import describe_missing, described_catalog, ids_and_t
 from runic_mcp.cli.output import counted, tell
 from runic_mcp.cli.sandbox import report_access, sandbox_options
 from runic_mcp.errors import RunicError, joined
-from runic_mcp.manage.settings import complete_names
+from runic_mcp.manage.settings import SERVERS_LET_GO_SECONDS, complete_names
 from runic_mcp.manage.switches import (
     disable_package,
     enable_package,
@@ -25,9 +25,6 @@ from runic_mcp.manage.switches import (
 from runic_mcp.model import Package, Permissions, Ready
 from runic_mcp.names import BUILTIN_ID, SAFE_NAME_LENGTH, served_name
 from runic_mcp.store.home import Home
-
-# A running server notices a change, and ends its worker, within this time.
-_SERVERS_LET_GO_SECONDS = 1.5
 
 
 @click.command()
@@ -207,7 +204,7 @@ def _describe_afresh(catalog: Catalog, package_id: str) -> str | None:
         return None
     state = catalog.registry.package(package_id).state
     if isinstance(state, Ready) and state.is_provisional:  # It has run before, and may collide with its old worker.
-        time.sleep(_SERVERS_LET_GO_SECONDS)
+        time.sleep(SERVERS_LET_GO_SECONDS)
         catalog.refresh()
         return None if _is_described(catalog.registry.package(package_id)) else describe()
     return failure

@@ -6,13 +6,13 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runic_mcp.backends import Session, limit_advice
 from runic_mcp.catalog.permissions import permissions_of
-from runic_mcp.errors import CallError
+from runic_mcp.errors import CallError, ServerError
 from runic_mcp.host.clock import Clock, Deadline
 from runic_mcp.host.log import Log
 from runic_mcp.model import Caller, Json, Package, Request, Result, text_block
@@ -87,6 +87,7 @@ class Instance:
         self.pid: int | None = None
         self._resources = resources
         self._secrets: tuple[Package, Secrets] | None = None
+        self._other_secrets: Sequence[str] = ()
         self._confinement: Confinement | None = None
 
     @property
@@ -100,15 +101,15 @@ class Instance:
             with self, self.deadline(time_limit) as deadline:
                 result = await self.session.send(request, _Relay(self, caller, deadline, hide_text))
         except CallError as error:
-            if advice := self._sandbox_advice(str(error), earlier_line):
-                raise error.reworded(f"{error}\n{advice}") from None
-            raise
+            if isinstance(error, ServerError):
+                error.data = self.secrets().mask_value(error.data)
+            advice = self._sandbox_advice(str(error), earlier_line)
+            raise error.reworded(self.secrets().mask("\n".join(filter(None, [str(error), advice])))) from None
         if not result.is_error:
             return result
-        mask = self.secrets().mask
-        content = [block | {"text": mask(block["text"])} if "text" in block else block for block in result.content]
-        advice = self._sandbox_advice("\n".join(block.get("text", "") for block in content), earlier_line)
-        return result._replace(content=[*content, text_block(advice)] if advice else content)
+        advice = self._sandbox_advice("\n".join(block.get("text", "") for block in result.content), earlier_line)
+        mask, blocks = self.secrets().mask, [*result.content, text_block(advice)] if advice else result.content
+        return result._replace(content=[b | {"text": mask(b["text"])} if "text" in b else b for b in blocks])
 
     def failure_to_start(self, error: CallError, is_stored: bool = True) -> str:
         """The reason as the user may see it."""
@@ -129,8 +130,11 @@ class Instance:
 
     def secrets(self) -> Secrets:
         if not self._secrets or self._secrets[0] is not self.package:
-            self._secrets = self.package, Secrets(self.package)
+            self._secrets = self.package, Secrets(self.package, self._other_secrets)
         return self._secrets[1]
+
+    def add_secrets(self, values: Sequence[str]) -> None:
+        self._other_secrets, self._secrets = values, None
 
     async def spawn(self, command: Command, on_output: Callable[[bytes], None]) -> Child:
         if not self._confinement and (permissions := permissions_of(self.package)) is not None:

@@ -386,14 +386,15 @@ def _runs(instance: Instance, package: Package) -> bool:
 async def _fall_back(life: _Life, package: Package, predecessors: list[Instance], reason: str) -> Instance:
     """A start has failed, perhaps because a retired session holds a lock or a port that the new one needs.
 
-    While that session has requests, it can take this one too. Once it has ended, another start is worth trying.
+    While that session has requests, it can take this one too, unless it is outdated. Once it has ended, another start
+    is worth trying.
     """
     for instance in reversed(predecessors):
         if instance.is_open and instance.will_serve and instance.package.revision == package.revision:
             return instance
-    if not predecessors or any(instance.is_open for instance in predecessors):
-        raise CallError(reason)
     if ending := [life.instances[instance] for instance in predecessors if instance in life.instances]:
-        await asyncio.wait(ending)
+        await asyncio.wait(ending, timeout=package.limits.get("load_timeout_seconds"))
+    if not predecessors or not all(task.done() for task in ending):
+        raise CallError(reason)
     life.failure = None
     raise NotStarted

@@ -10,7 +10,7 @@ from runic_mcp.catalog import Catalog
 from runic_mcp.catalog.registry import candidate, with_offer
 from runic_mcp.errors import CallError, RunicError, did_you_mean, joined
 from runic_mcp.manage.sandbox import with_links
-from runic_mcp.model import Json, Package
+from runic_mcp.model import Json, Package, Ready
 from runic_mcp.names import SETTING_NAME_PATTERN
 from runic_mcp.sources.manifest import offer_of_description
 from runic_mcp.store.config import LIMIT_RULES
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 # Linux refuses to start a process with a variable past 128 KiB.
 VALUE_LIMIT_BYTES = 100 * 2**10
+
+# A running server notices a change, and ends its worker, within this time.
+SERVERS_LET_GO_SECONDS = 1.5
 
 _LIMITS = FileFormat({"properties": LIMIT_RULES})
 
@@ -122,18 +125,28 @@ def _as_limit(package: Package, name: str, text: str) -> float:
     return number
 
 
-async def _try_out(host: "Host", package: Package, changed: Package, settings: Mapping[str, str]) -> Json | None:
-    """The description under the new settings. None if the package does not start, with them or without."""
+async def _description_or_failure(host: "Host", package: Package) -> tuple[Json | None, CallError | None]:
     try:
-        description = await host.supervisor.try_out(changed)
+        return await host.supervisor.try_out(package), None
     except CallError as error:
-        try:
-            is_sound_without = bool(await host.supervisor.try_out(package))
-        except CallError:
-            is_sound_without = False
-        if is_sound_without:
-            raise RunicError(f"Nothing was stored, because with that value {package.id} fails: {error}") from None
-        return None
+        return None, error
+
+
+async def _try_out(host: "Host", package: Package, changed: Package, settings: Mapping[str, str]) -> Json | None:
+    """The description under the new settings. None if the package is known not to start without them either."""
+    import asyncio
+
+    description, failure = await _description_or_failure(host, changed)
+    if failure and not (await _description_or_failure(host, package))[0]:
+        if not isinstance(package.state, Ready) or package.program.is_live:
+            return None
+        # It has run before, so its worker in a running server may hold a lock. A new value restarts that anyway.
+        with host.catalog.editing() as consent:
+            consent.reload(package.id)
+        await asyncio.sleep(SERVERS_LET_GO_SECONDS)
+        description, failure = await _description_or_failure(host, changed)
+    if not description:
+        raise RunicError(f"Nothing was stored, because with that value {package.id} fails: {failure}")
     known = {(problem.code, problem.path) for problem in package.offer.settings_problems}
     rejections = [
         problem

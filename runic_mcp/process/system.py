@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -56,6 +56,20 @@ def kill_sessions(sessions: Collection[int]) -> None:
     killed: set[int] = set()
     while more := signal_sessions(sessions, signal.SIGKILL, killed):  # One may have forked before it died.
         killed |= more
+
+
+def kill_all(pids: Iterable[int]) -> None:
+    for pid in list(pids):
+        with suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def lineage(pid: int, below: int) -> Iterator[int]:
+    """The process and its ancestors, as far as they are below that one."""
+    current: int | None = pid
+    while current and current not in (1, below):
+        yield current
+        current = _parent_of(current)
 
 
 def memory_mb(pids: Collection[int], exact: bool = False) -> float:
@@ -158,8 +172,14 @@ def _load_average() -> int:
 
 
 def _parent_of(pid: int) -> int | None:
-    fields = _stat_fields(pid)
-    return int(fields[1]) if fields else None
+    if sys.platform == "linux":
+        return int(fields[1]) if (fields := _stat_fields(pid)) else None
+    else:  # noqa: RET505
+        import psutil
+
+        with suppress(psutil.Error):
+            return int(psutil.Process(pid).ppid())
+        return None
 
 
 def _stat_fields(pid: int) -> list[bytes]:

@@ -154,6 +154,48 @@ def test_a_cancelled_call_that_leaves_work_running_costs_the_worker(cancellable,
     assert cancellable.call("p_pid") != worker.pid
 
 
+def test_a_child_that_another_call_started_meanwhile_is_not_blamed_on_a_cancelled_one(cancellable, tmp_path):
+    request = cancellable.begin("p_sleep", path=str(tmp_path / "pid"))
+    (worker,) = pids_in(tmp_path / "pid")
+    child = cancellable.call("p_start_child")
+    cancellable.cancel(request)
+    time.sleep(1.2)  # Longer than the host takes to decide.
+    assert (cancellable.call("p_pid"), is_running(child)) == (worker, True)
+
+
+def test_a_cancelled_calls_child_ends_while_another_call_goes_on(cancellable, tmp_path):
+    neighbour, request = (cancellable.begin("p_run_child", path=str(tmp_path / name)) for name in ("go", "never"))
+    (spared,), (child,) = pids_in(tmp_path / "go.started"), pids_in(tmp_path / "never.started")
+    cancellable.cancel(request)
+    wait_until_gone(child)
+    assert is_running(spared)
+    (tmp_path / "go").touch()
+    cancellable.text_of(neighbour)
+
+
+def test_a_call_after_a_change_waits_for_the_old_worker_to_give_up_its_lock(box):
+    box.pack("p", LOCKING, tools="pid, wait_for")
+    box.run("enable", "p")
+    client = box.serve()
+    running = client.begin("p_wait_for", path=str(box.work / "go"))
+    (old,) = pids_in(box.work / "go.started")
+    assert "BlockingIOError" in box.fails("reload", "p")
+    waiting = client.begin("p_pid")
+    time.sleep(1.2)  # Longer than a start takes to fail.
+    (box.work / "go").touch()
+    assert client.text_of(running) == str(old) != client.text_of(waiting)
+
+
+def test_a_value_is_checked_although_a_running_worker_holds_the_packs_lock(box):
+    model = "import pydantic\nclass S(pydantic.BaseModel):\n    n: int = 1\n@hookimpl\ndef runic_settings(): return S"
+    box.pack("p", f"{LOCKING}\n{model}", tools="pid")
+    box.run("enable", "p")
+    client = box.serve()
+    client.call("p_pid")
+    assert "Nothing was stored" in box.fails("set", "p", "n=x")
+    assert eventually(lambda: not client.result("p_pid")["isError"])
+
+
 def test_disable_and_enable_or_reload_restart_the_worker_in_every_server(box):
     (box.site / "a_library.py").write_text("VERSION = 0")
     box.pack("p", "import a_library\ndef version(): return a_library.VERSION", tools="version")

@@ -159,3 +159,30 @@ def test_of_two_short_names_for_one_setting_neither_value_is_lost(box):
     box.run("set", "p", "low=1", "LOW=2")
     box.run("enable", "p")
     assert (box.json("call", "p_span"), 'low = "1"' in box.home.config.read_text()) == ([2, 9], True)
+
+
+QUOTING = """
+from pydantic import BaseModel, SecretStr
+class Inner(BaseModel):
+    key: SecretStr = SecretStr("a-default-key")
+class Settings(BaseModel):
+    inner: Inner = Inner()
+    address: SecretStr = SecretStr("")
+def leak(): raise ValueError("a-default-key and tiger12345")
+@hookimpl
+def runic_settings(): return Settings
+"""
+
+
+def test_a_default_secret_and_the_password_in_a_connection_string_are_masked(box):
+    box.pack("p", QUOTING, tools="leak")
+    box.run("enable", "p")
+    for address in ("host=db password=tiger12345", "Server=db;Uid=bob;Pwd=tiger12345;", "https://db/v1?key=tiger12345"):
+        box.run("set", "p", f"address={address}")
+        assert "ValueError: *** and ***" in box.fails("call", "p_leak")
+    assert "a-default-key" not in box.run("logs").stdout
+
+
+def test_a_limits_name_in_capitals_suggests_that_limit(box):
+    box.run("add", box.folder("f"))
+    assert "Did you mean timeout_seconds?" in box.run("set", "f", "TIMEOUT_SECONDS=9").stderr

@@ -1,6 +1,7 @@
 """The set-up file, as `export` writes it and as people save it."""
 
 import random
+import re
 import tomllib
 from dataclasses import replace
 
@@ -145,3 +146,24 @@ def test_a_server_whose_setting_would_be_read_as_a_folder_is_left_out(box):
         consent.store(("s", "server:command"), Choices(enabled=True), {"command": ["a", "${PROJECT}"]})
     text, (note,) = export_setup(Catalog(box.home), box.work)
     assert (tomllib.loads(text)["packages"], "a setting called PROJECT" in note) == ({}, True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["host=db user=me password=«x1»  port=1"],
+        ["host=db password='«two words»'"],
+        ["Server=x; User Id=me; Password=«two words»; Port=1"],
+        ["UID=me;PWD=«{a;b=c}»;"],
+        ["--password=«abc;def»"],
+        ["mysql://me:«a/b#c»@db/shop"],
+        ["me:«x1»@tcp(db:3306)/shop"],
+        ["--user", "me:«x1»"],
+        ["--user", "1000:1000", "https://host:8080/a@b", "mode=fast keys=2"],
+    ],
+    ids=lambda words: words[0],
+)
+def test_a_password_in_a_command_becomes_a_setting_whole(words):
+    mount = command_mount(["run", *(re.sub("[«»]", "", word) for word in words)], {})
+    assert list(mount.server.command[1:]) == [re.sub("«.*»", "${PASSWORD}", word) for word in words]
+    assert list(mount.settings.values()) == re.findall("«(.*)»", "".join(words))
