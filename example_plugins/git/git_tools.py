@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timezone
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 ROOM_BYTES = 60_000  # The host takes 64 KiB; the rest is for the fields around the list.
@@ -41,6 +41,7 @@ class Repository:
             raise Failure(f"repository is the relative path {path!r}. Give an absolute path, or one starting with ~/.")
         if not os.path.isdir(self.folder):
             raise Failure(f"{self.folder} is not a folder. Give the folder of a git repository.")
+        refuse_unreadable(self.folder)
         self._overrides = list(SAFE_CONFIG)
         way_to_top = "".join(self.read(["rev-parse", "--show-cdup"], b"\n"))
         self.folder = os.path.realpath(os.path.join(self.folder, way_to_top))
@@ -138,6 +139,18 @@ class Room:
     def take(self, value: object) -> bool:
         self._left -= len(as_json(value)) + 1
         return self._left >= 0
+
+
+def refuse_unreadable(folder: str) -> None:
+    """Git would say that it is no repository. From this text, the host can tell the user what to grant."""
+    top = next((path for path in (Path(folder), *Path(folder).parents) if os.path.exists(path / ".git")), None)
+    if top:
+        try:
+            open(top / ".git/HEAD" if os.path.isdir(top / ".git") else top / ".git").close()
+        except PermissionError:
+            raise Failure(f"Cannot read '{top}': Permission denied") from None
+        except FileNotFoundError:
+            return
 
 
 def status(repository: str, path: str | None = None) -> dict[str, Any]:

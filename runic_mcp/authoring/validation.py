@@ -13,7 +13,7 @@ from runic_mcp.backends import backend_of
 from runic_mcp.catalog.registry import candidate
 from runic_mcp.errors import CallError, Finding, RunicError
 from runic_mcp.host import Host
-from runic_mcp.manage.building import build_environment
+from runic_mcp.manage.packs import build_to_inspect
 from runic_mcp.manage.switches import existing_folder, resolve_folder
 from runic_mcp.model import Choices, Found
 from runic_mcp.names import is_valid_id
@@ -40,7 +40,7 @@ async def validate(host: Host, target: str) -> list[Finding]:
 async def _check_project(host: Host, folder: Path) -> list[Finding]:
     with tempfile.TemporaryDirectory(prefix="runic-validate-") as scratch:
         try:
-            packages = build_environment(host.catalog.home, Path(scratch), str(folder), editable=True, throwaway=True)
+            packages = build_to_inspect(host.catalog.home, Path(scratch), folder)
         except RunicError as error:
             return [Finding("error", "pyproject.toml", str(error))]
         return [finding for package in packages for finding in await _check_pack(host, package)]

@@ -27,6 +27,7 @@ from runic_mcp.store.home import Home
 
 _TEMPORARY_FILE_SECONDS = 10 * 24 * 3600
 _MISTAKE_IN_CODE = re.compile(r"\b(Syntax|Indentation|Name|Type|Attribute)Error\b")
+_DENIED_WITHOUT_PATH = re.compile(r"\[Errno 13\] Permission denied$", re.MULTILINE)
 _DENIED = {"--read": "reading", "--write": "writing", "--network": "the network", None: "access to"}
 
 
@@ -57,6 +58,8 @@ class Confinement:
                     make_folder(Path(folder))
         self._folder = command.folder or os.getcwd()
         environment = confined_environment(command.environment, self._temporary, self._cache)
+        if not self._rights.network:  # npx would keep trying for over a minute, and say nothing.
+            environment["npm_config_fetch_retries"] = "0"
         return command._replace(environment=environment, rights=self._rights)
 
     def reason_to_restart(self, failure: str) -> str | None:
@@ -69,14 +72,29 @@ class Confinement:
             return f"To give it full access, run: runic mcp sandbox {self._id} --off" if is_stored else None
         how = f"run: runic mcp sandbox {self._id}" if is_stored else "add the option"
         if not (denial := explain_denial(failure, self._rights, self._folder)):
-            if is_sqlite_failure(failure):
-                return f"It is confined. If the database's folder is not among its grants, {how} --write FOLDER"
-            may_lack_files = at_start and not _MISTAKE_IN_CODE.search(failure)
-            return f"It is confined. If it needs other files to start, {how} --read PATH" if may_lack_files else None
+            guess = self._guess(failure, at_start)
+            return guess and f"It is confined. If it needs {guess[0]}, {how} {guess[1]}"
         denied = f"The sandbox denied {self._id} {' '.join(filter(None, [_DENIED[denial.option], denial.path]))}"
+        if denial.path == os.path.realpath(os.path.expanduser("~")):
+            return (
+                f"The sandbox lets {self._id} create nothing directly in {denial.path}, which holds your hidden files. "
+                f"Make a folder for it there, and {how} --write FOLDER"
+            )
         if not denial.option:
             return f"{denied}, which cannot be granted."
         return f"{denied}. To allow that, {how} {shlex.join(filter(None, denial))}"
+
+    def _guess(self, failure: str, at_start: bool) -> tuple[str, str] | None:
+        """What may be missing, and its option, where the failure names no path."""
+        if is_sqlite_failure(failure):
+            return "the folder of a database that is not among its grants", "--write FOLDER"
+        if _DENIED_WITHOUT_PATH.search(failure):
+            return "a unix socket or a file that is not among its grants", "--write PATH"
+        if not at_start or _MISTAKE_IN_CODE.search(failure):
+            return None
+        if self._rights.network:
+            return "other files to start", "--read PATH"
+        return "other files or the network to start", "--read PATH or --network"
 
 
 def _delete_old_entries(folder: str) -> None:

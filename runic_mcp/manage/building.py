@@ -31,7 +31,6 @@ from runic_mcp.manage.specs import (
     PackSource,
     as_installed,
     check_is_there,
-    parse_spec,
     requirements_in,
     write_record,
 )
@@ -48,7 +47,7 @@ T = TypeVar("T")
 _OLDEST_PYTHON = ">=3.11"  # The worker runs the host's SDK.
 _CONFINED_BUILD = (
     "The build was confined, so it had none of your files, keys or uv cache. "
-    "If it needs a folder, install it with --read PATH."
+    "If it needs a folder, grant that with --read PATH, or under `granted` in a set-up file."
 )
 _NEEDS_PYTHON = re.compile(r"(?:does not satisfy|requires) Python ?`?([<>=~]=?[\d.]*\d)")
 
@@ -304,12 +303,6 @@ class Builder:
         if name not in installed:
             raise RunicError(f"{self.source} installed no pack.")
         return installed[name]
-
-
-def build_environment(home: Home, environment: Path, spec: str, editable: bool, throwaway: bool = False) -> list[Found]:
-    """Make an environment in the empty folder, install `spec` in it, and return its packs."""
-    with Uv(home) as uv:
-        return Builder(uv, home, environment, parse_spec(spec, editable)).build(compile_bytecode=not throwaway).packs
 
 
 def sdk_requirements() -> list[str]:

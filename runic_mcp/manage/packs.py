@@ -9,6 +9,7 @@ import filecmp
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from importlib_metadata import Distribution
@@ -20,7 +21,7 @@ from runic_mcp.host import Host
 from runic_mcp.host.confinement import rights_of
 from runic_mcp.manage.building import Build, Builder
 from runic_mcp.manage.sandbox import consented, require_confinement
-from runic_mcp.manage.specs import PackSource, installed_source, write_record
+from runic_mcp.manage.specs import PackSource, installed_source, parse_spec, write_record
 from runic_mcp.manage.switches import refuse_taken_id
 from runic_mcp.manage.uv import Uv
 from runic_mcp.model import Choices, Found, Offer, Permissions, Ready, Sandbox, Tool
@@ -73,20 +74,28 @@ async def build_pack(home: Home, source: PackSource, grants: Permissions | None 
     if grants is not None:
         require_confinement()
 
-    def rights_for(name: str) -> Rights | None:
-        sandboxes = _sandboxes_of(Consent(home), f"{SOURCE}:{name}")
-        # A folder is the user's own, and its first build was not confined either.
-        if grants is None and not any(sandbox.mode == "on" or source.kind != "folder" for sandbox in sandboxes):
-            return None
-        readable = (
-            path for granted in (grants, *(s.granted for s in sandboxes)) if granted for path in granted.paths()
-        )
-        return rights_of(home, Permissions(tuple(readable), network=True))
-
     with environments.new_environment(home) as environment:
         with Uv(home) as uv:
+            rights_for = partial(_build_rights, home, source, grants)
             build = await uv.in_thread(Builder(uv, home, environment, source, rights_for).build)
         yield build
+
+
+def build_to_inspect(home: Home, environment: Path, project: Path) -> list[Found]:
+    """The packs of a project, installed in the empty folder. The build is confined if an install's would be."""
+    source = parse_spec(str(project), editable=True)
+    with Uv(home) as uv:
+        builder = Builder(uv, home, environment, source, partial(_build_rights, home, source, None))
+        return builder.build(compile_bytecode=False).packs
+
+
+def _build_rights(home: Home, source: PackSource, grants: Permissions | None, distribution: str) -> Rights | None:
+    sandboxes = _sandboxes_of(Consent(home), f"{SOURCE}:{distribution}")
+    # A folder is the user's own, and its first build was not confined either.
+    if grants is None and not any(sandbox.mode == "on" or source.kind != "folder" for sandbox in sandboxes):
+        return None
+    readable = (path for granted in (grants, *(s.granted for s in sandboxes)) if granted for path in granted.paths())
+    return rights_of(home, Permissions(tuple(readable), network=True))
 
 
 def choices_for(catalog: Catalog, build: Build, grants: Permissions | None = None) -> dict[str, Choices]:

@@ -62,6 +62,12 @@ class Step:
         return self.wanted.id
 
     @property
+    def confines_build(self) -> bool:
+        """As with `install`, a folder's declaration does not cover its build, which may need the folders around it."""
+        is_folder = self.wanted.source and self.wanted.source.kind == "folder"
+        return self.after.sandbox.mode == "on" or (self.after.sandbox.is_confined and not is_folder)
+
+    @property
     def is_in_force(self) -> bool:
         return not self.problem and not any(change.is_needed for change in self.changes)
 
@@ -257,7 +263,10 @@ class _Planner:
                 return
             before, after = self._rights(step.before), self._rights(step.after)
             if is_started_anew or old != new or before != after:
-                yield Change(f"confine it: it {permissions_in_words(after)}")
+                is_wider = not (before if old.is_confined and not is_started_anew else Permissions()).covers(after)
+                yield Change(f"confine it: it {permissions_in_words(after)}", is_wider)
+            if step.is_new and self._wanted.source and not step.confines_build:
+                yield Change("run its build with full access", is_wider=True)
             if old.is_confined and not before.covers(after):
                 step.risks.append(f"it widens the sandbox of {step.id}, which until now {permissions_in_words(before)}")
         elif new.mode == "off" and (is_started_anew or old.mode != "off"):

@@ -1,6 +1,7 @@
 """Records the user's consent to what a package may do."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -12,6 +13,8 @@ from runic_mcp.errors import RunicError
 from runic_mcp.model import Package, Permissions, Sandbox
 from runic_mcp.process.rights import is_within
 from runic_mcp.store.home import Home
+
+_HIDDEN_FILE = re.compile(r"\..*(rc|history|profile|ignore|env|.config)")
 
 
 def consented(home: Home, package: Package, grants: Permissions | None = None, accept: bool = True) -> Package:
@@ -49,9 +52,10 @@ def with_links(before: Package, after: Package) -> Package:
         target = os.path.realpath(path)
         if path not in known.paths() or target in sandbox.granted.paths():
             links[path] = target
-        if path in named.write and path not in known.write and not Path(path).suffix:
+    for path in {*named.write, *sandbox.granted.write} - {*known.write, *before.choices.sandbox.granted.write}:
+        if not Path(path).suffix and not _HIDDEN_FILE.fullmatch(Path(path).name):
             with suppress(OSError):  # Linux can grant only what exists.
-                os.makedirs(target, exist_ok=True)
+                os.makedirs(os.path.realpath(path), exist_ok=True)
     sandbox = sandbox._replace(links={path: target for path, target in links.items() if path != target})
     return replace(after, choices=replace(after.choices, sandbox=sandbox))
 

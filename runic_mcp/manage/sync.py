@@ -70,9 +70,9 @@ async def _install(host: Host, steps: list[Step], source: PackSource, variables:
     parts = {key: filled_in(getattr(source, key), variables) for key in ("location", "credentials", "query")}
     source = replace(source, location=parts["location"], credentials=parts["credentials"], query=parts["query"])
     grants = [step.after.sandbox.granted for step in steps if step.after.sandbox.is_confined]
-    is_built = False
+    is_built, build_grants = False, reduce(or_, grants) if any(step.confines_build for step in steps) else None
     try:
-        async with build_pack(catalog.home, source, reduce(or_, grants) if grants else None) as build:
+        async with build_pack(catalog.home, source, build_grants) as build:
             is_built = True
             if not has_version(build.source, source):
                 raise RunicError(

@@ -209,7 +209,7 @@ def _denied_paths(line: str, folder: str | None) -> Iterator[tuple[str, str]]:
         matches = next(filter(None, (list(re.finditer(pattern, line)) for pattern in _PATHS)), [])
         for name in ("".join(match.groups("")) for match in reversed(matches[-2:])):
             path = os.path.join(folder or "", name)
-            if os.path.isabs(path) and path.isprintable() and not re.search(f"{_DENIED}|://", name):
+            if os.path.isabs(path) and path.isprintable() and not re.search(rf"{_DENIED}|://|\*\*\*", name):
                 yield name, os.path.realpath(path)
 
 

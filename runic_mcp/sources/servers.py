@@ -77,8 +77,12 @@ class MountedServer(Program):
             return None
         program = [word for word in self.command[:1] if os.sep in word]
         script = [word for word in self.command[1:] if word.endswith(_SCRIPT_SUFFIXES)][:1]
-        files = (Path(os.path.realpath(os.path.join(self.cwd or "", word))) for word in program + script)
-        return tuple(str(_project_of(file)) for file in files if os.path.isfile(file))
+        named = re.search(r"(?:^|/)uv\0(?:.*\0)?--(?:directory|project)[=\0]([^\0]+)", "\0".join(self.command))
+        folders = [self.cwd or "", *([os.path.join(self.cwd or "", named[1])] if named else ())]
+        words = [*program, *script]
+        files = [Path(os.path.realpath(os.path.join(folder, word))) for folder in folders for word in words]
+        files += [Path(os.path.realpath(folder), "pyproject.toml") for folder in folders[1:]]
+        return tuple(dict.fromkeys(str(_project_of(file)) for file in files if os.path.isfile(file)))
 
     @property
     def may_log_in(self) -> bool:
@@ -171,7 +175,7 @@ def _faults(package_id: str, server: MountedServer) -> Iterable[str]:
 def _project_of(file: Path) -> Path:
     if "node_modules" in file.parts:
         return Path(*file.parts[: file.parts.index("node_modules") + 1])
-    if file.suffix in _SCRIPT_SUFFIXES:
+    if file.suffix in _SCRIPT_SUFFIXES or file.name == "pyproject.toml":
         for folder in file.parents[:2]:
             is_project = os.path.exists(folder / "package.json") or os.path.exists(folder / "pyproject.toml")
             if is_project and not Path.home().resolve().is_relative_to(folder):

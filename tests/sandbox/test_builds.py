@@ -10,6 +10,7 @@ from uv import find_uv_bin
 
 from tests.sandbox import probes
 from tests.sandbox.probes import can, reading
+from tests.sharing.setups import sync, write_setup
 from tests.support.confinement import require
 from tests.support.installing import commit_all, git
 
@@ -73,7 +74,14 @@ def test_a_folders_build_is_confined_only_on_request(box):
     box.run("install", folder)
     assert ran_unconfined(box)
     box.run("install", "--sandbox", folder)
+    box.run("validate", folder, status=None)
     assert not ran_unconfined(box)
+
+
+@pytest.mark.parametrize("mode", ["declared", "on"])
+def test_sync_builds_a_folder_as_install_does_and_says_so(box, mode):
+    write_setup(box, probe={"pack": "runic-probe", "source": str(project(box, declaration="")), "sandbox": mode})
+    assert ("! run its build with full access" in sync(box), ran_unconfined(box)) == (mode == "declared",) * 2
 
 
 def test_an_sdists_build_is_confined(box):

@@ -1,6 +1,7 @@
 """What a package declares, what the user accepts and grants, and what the commands say of it."""
 
 import shutil
+import socket
 import sqlite3
 import sys
 from pathlib import Path
@@ -254,3 +255,22 @@ def test_a_database_that_is_granted_without_its_folder_gives_a_command_that_work
 def test_a_mistake_in_the_code_is_not_blamed_on_the_sandbox(box):
     probes.pack(box, "", first="len(1)")
     assert "confined" not in box.fails("enable", "pack")
+
+
+def test_a_denial_names_a_path_that_is_in_a_servers_variable(box):
+    note = notes(box, "Notes")
+    box.run("add", "srv", "--sandbox", "--env", f"NOTES={note.parent}", *probes.server(box))
+    assert advised(attempt(box.serve(), "srv", "read", note)) == ["sandbox", "srv", "--read", str(note)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Landlock grants a folder entry by entry")
+def test_a_denial_that_no_single_grant_ends_says_what_to_do(box):
+    probes.executable(box, permissions={"write": ["~", "~/.notesrc", "~/.notes"]})
+    box.run("enable", "exe")
+    assert [(box.user / name).is_dir() for name in (".notesrc", ".notes")] == [False, True]
+    client = box.serve()
+    assert "Make a folder for it there" in attempt(client, "exe", "write", box.user / "new.txt")
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address := str(box.root / "s"))
+        listener.listen()
+        assert "a unix socket" in attempt(client, "exe", "unix", address)

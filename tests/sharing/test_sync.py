@@ -79,6 +79,14 @@ def test_a_sandbox_is_never_lifted_and_is_widened_only_after_its_own_question(bo
     assert choices(box, "f").sandbox.accepted.network
 
 
+def test_a_grant_is_marked_in_the_plan_and_a_folder_to_write_is_made(box):
+    require_confinement()
+    table = folder(box, "f", 'touch "$HOME/Out/a" && echo 1')
+    write_setup(box, f=table | {"sandbox": "on", "granted": {"write": ["~/Out"]}})
+    assert "! confine it: it may write" in sync(box)
+    assert box.json("call", "f_run") == 1
+
+
 def test_a_package_that_declares_more_than_the_file_shows_is_refused(box):
     require_confinement()
     write_setup(box, f=folder(box, "f", permissions={"network": True}) | {"sandbox": "declared"})

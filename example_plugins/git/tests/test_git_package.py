@@ -343,3 +343,13 @@ def test_a_missing_object_is_not_fetched(host, repo, program):
     assert not program.with_name("ran").exists()
     repo.git("blame", "HEAD", "notes.txt", check=False)
     assert program.with_name("ran").exists()
+
+
+def test_a_repository_in_a_hidden_folder_names_its_grant(host):
+    if not host.is_confined("git"):
+        pytest.skip("this machine cannot confine")
+    hidden = new_repository(Path.home() / ".dotfiles")
+    with pytest.raises(ToolError, match=r"runic mcp sandbox git --read \S+/\.dotfiles$"):
+        files(host, hidden)
+    host.grant("git", read=[hidden.folder])
+    assert files(host, hidden) == []
