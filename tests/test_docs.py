@@ -165,6 +165,11 @@ def test_the_cli_reference_has_exactly_the_commands_and_their_options():
     assert [name for name, command in commands(mcp) if "Example" not in command.help] == []
 
 
+def test_the_overview_of_commands_has_the_first_line_of_each_ones_help(box):
+    summaries = re.findall(r"(?m)^  (\w+) {2,}(.*)", box.run("help").stdout)
+    assert summaries == [(name, command.help.partition("\n")[0]) for name, command in commands(mcp) if " " not in name]
+
+
 def test_the_example_config_is_valid_and_complete(box):
     (text,) = [
         code for *_, language, code in BLOCK.findall((DOCS / "configuration.md").read_text()) if language == "toml"

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from runic_mcp.catalog.descriptions import Descriptions
 from runic_mcp.catalog.registry import Registry
 from runic_mcp.model import Found, Package, Ready, Stamps
+from runic_mcp.names import BUILTIN_ID
 from runic_mcp.sources import Source
 from runic_mcp.sources.builtin import BuiltinSource
 from runic_mcp.sources.folders import FolderScanner
@@ -98,3 +99,17 @@ class Catalog:
             yield (editor := ConsentEditor(self.home))
             editor.commit()
         self.scan()
+
+
+class CatalogForOne(Catalog):
+    """For a command that sends one request. If the id is known, it leaves out all other packages but guards."""
+
+    def __init__(self, home: Home, package_id: str) -> None:
+        self._package_id = package_id
+        super().__init__(home)
+
+    def make_registry(self) -> Registry:
+        ids = {self._package_id, BUILTIN_ID, *(guard for guard, _ in self.consent.guards)}
+        needed = [found for found in self._found if self.consent.id_of(found) in ids]
+        is_known = any(found.id == self._package_id for found in needed)
+        return Registry(needed if is_known else self._found, self.consent, self.descriptions)

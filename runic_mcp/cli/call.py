@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from runic_mcp.catalog import Catalog
+from runic_mcp.catalog import CatalogForOne
 from runic_mcp.catalog.registry import ungranted_notice
 from runic_mcp.cli.catalog import callable_tools, prompt_names, resource_uris
 from runic_mcp.cli.output import clean, is_terminal, json_option, print_json, tell
@@ -105,7 +105,7 @@ def _send(request: Request, output: Path | None, as_json: bool, are_pairs: bool 
         return int(result.is_error)
 
     try:
-        status = run_with_host(Catalog(Home.locate()), send_and_print)
+        status = run_with_host(CatalogForOne(Home.locate(), split_name(request.name)[0]), send_and_print)
     except KeyboardInterrupt:
         tell("Cancelled.")
         status = 130

@@ -12,30 +12,54 @@ from runic_mcp import __version__
 from runic_mcp.cli.output import clean
 from runic_mcp.errors import RunicError, did_you_mean
 
+# Each verb with its module and the first line of its help. Importing them all for the overview would triple its time.
 _SECTIONS = {
     "Use tools": {
-        **{verb: verb for verb in ("serve", "list", "show")},
-        **dict.fromkeys(("call", "read", "prompt"), "call"),
-        "usage": "usage",
+        "serve": ("serve", "Serve the enabled tools to an MCP client over stdio."),
+        "list": ("list", "List the built-in tools, every package, and its tools."),
+        "show": ("show", "Show a package's settings and limits, or a tool's arguments."),
+        "call": ("call", "Call a tool as a client would, and print its result."),
+        "read": ("call", "Read a resource as a client would, and print it."),
+        "prompt": ("call", "Get a prompt as a client would, and print its messages."),
+        "usage": ("usage", "Show AI providers' quotas, and collect them."),
     },
     "Choose packages": {
-        "install": "install",
-        "upgrade": "install",
-        "add": "add",
-        "import": "imports",
-        "remove": "remove",
-        "folder": "add",
-        **dict.fromkeys(("enable", "disable", "reload"), "enable"),
-        **dict.fromkeys(("set", "unset"), "set"),
-        "sandbox": "sandbox",
-        **dict.fromkeys(("login", "logout"), "login"),
+        "install": ("install", "Install a pack in an environment of its own, and enable it."),
+        "upgrade": ("install", "Upgrade packs from where they came."),
+        "add": ("add", "Add a folder package or an existing MCP server, and enable it."),
+        "import": ("imports", "Mount the MCP servers that your clients have."),
+        "remove": ("remove", "Remove a folder package, a pack or a mounted server."),
+        "folder": ("add", "Print the folder in which packages are found without `add`."),
+        "enable": ("enable", "Switch on packages, or single tools."),
+        "disable": ("enable", "Switch off packages, or single tools."),
+        "reload": ("enable", "Read a package's tools again, and restart it for every client."),
+        "set": ("set", "Store settings or limits of a package."),
+        "unset": ("set", "Remove a stored setting, or go back to a default limit."),
+        "sandbox": ("sandbox", "Confine a package, or add to what it may do."),
+        "login": ("login", "Log in to a remote server, in a browser."),
+        "logout": ("login", "Delete a remote server's login."),
     },
-    "Share a set-up": dict.fromkeys(("export", "sync"), "sync"),
-    "Connect and diagnose": {"config": "config", "doctor": "doctor", "logs": "logs"},
-    "Write tools": dict.fromkeys(("new", "validate", "manifest", "test"), "authoring"),
-    "Get help": dict.fromkeys(("help", "completion"), "help"),
+    "Share a set-up": {
+        "export": ("sync", "Print this set-up as a file to share, with no secret in it."),
+        "sync": ("sync", "Make this machine have what a set-up file names."),
+    },
+    "Connect and diagnose": {
+        "config": ("config", "Print a client's entry, or put it in that client's file."),
+        "doctor": ("doctor", "Check the whole set-up, and say how to fix each fault."),
+        "logs": ("logs", "Show calls and packages' stderr, with times in UTC."),
+    },
+    "Write tools": {
+        "new": ("authoring", "Make a project with a working tool, a setting and tests."),
+        "validate": ("authoring", "Report every problem of a package, and exit 1 on an error."),
+        "manifest": ("authoring", "Write a manifest's tools and settings from its Python code."),
+        "test": ("authoring", "Run pytest with the host's SDK on its import path."),
+    },
+    "Get help": {
+        "help": ("help", "Show the commands, or the help of one."),
+        "completion": ("help", "Print the script that completes commands, ids and tools."),
+    },
 }
-_MODULES = {verb: module for section in _SECTIONS.values() for verb, module in section.items()}
+_MODULES = {verb: module for section in _SECTIONS.values() for verb, (module, _) in section.items()}
 _ALIASES = {"ls": "list", "rm": "remove", "uninstall": "remove"}
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
 
@@ -69,9 +93,8 @@ class _Verbs(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _MODULES))
         for title, verbs in _SECTIONS.items():
-            commands = {verb: command for verb in verbs if (command := self.get_command(ctx, verb))}
             with formatter.section(title):
-                formatter.write_dl([(verb.ljust(width), c.get_short_help_str(64)) for verb, c in commands.items()])
+                formatter.write_dl([(verb.ljust(width), summary) for verb, (_, summary) in verbs.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
