@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from runic_mcp.catalog import Catalog
-from runic_mcp.catalog.permissions import access_in_words, folder_notices, widening_notice
+from runic_mcp.catalog.permissions import access_in_words, folder_notices, permissions_of, widening_notice
 from runic_mcp.cli.catalog import package_ids
 from runic_mcp.cli.output import clean, tell
-from runic_mcp.manage.sandbox import confine_package, release_package, why_not_confined
+from runic_mcp.manage.sandbox import confine_package, out_of_reach, release_package, why_not_confined
 from runic_mcp.model import Package, Permissions
 from runic_mcp.store.home import Home
 
@@ -79,5 +79,7 @@ def report_access(package: Package, subject: str = "It") -> None:
         tell(f"{subject} {access}.")
     if notice := widening_notice(package):
         tell(notice)
+    for reason in out_of_reach(Home.locate(), permissions_of(package) or Permissions()):
+        tell(f"But {reason}")
     for notice in folder_notices(package):
         tell(notice)

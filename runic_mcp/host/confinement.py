@@ -82,7 +82,10 @@ class Confinement:
             )
         if not denial.option:
             return f"{denied}, which cannot be granted."
-        return f"{denied}. To allow that, {how} {shlex.join(filter(None, denial))}"
+        # Python and Node word a refused write as they do a refused read.
+        may_write = denial.option == "--read" and os.path.isfile(denial.path or "")
+        other_way = "\nIf it also writes to that file, use --write instead." * may_write
+        return f"{denied}. To allow that, {how} {shlex.join(filter(None, denial))}{other_way}"
 
     def _guess(self, failure: str, at_start: bool) -> tuple[str, str] | None:
         """What may be missing, and its option, where the failure names no path."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -104,18 +105,25 @@ def _refuse_without_process(package: Package) -> None:
         raise RunicError(f"Package {package.id} starts no process on this machine, so it has no sandbox.")
 
 
-def _checked(home: Home, package: Package, grants: Permissions) -> Permissions:
-    from runic_mcp.host.confinement import rights_of
+def out_of_reach(home: Home, permissions: Permissions) -> Iterator[str]:
+    """Names each of these resolved paths that no permission opens, and says why."""
+    for path in permissions.paths():
+        from runic_mcp.host.confinement import rights_of
 
+        rights = rights_of(home, permissions)
+        if is_within(path, map(os.path.realpath, rights.hidden)):
+            yield f"{path} is in the Runic home, which no confined package can reach."
+        elif path in permissions.write and is_within(path, map(os.path.realpath, rights.read_only)):
+            yield f"{path} holds the host's own code, which a confined package can only read."
+
+
+def _checked(home: Home, package: Package, grants: Permissions) -> Permissions:
     _refuse_without_process(package)
     require_confinement()
     grants = grants.mapped(lambda path: os.path.realpath(os.path.expanduser(path)))
-    rights = rights_of(home, grants)
     for path in grants.paths():
         if path.encode(errors="replace").decode() != path:
             raise RunicError(f"{path} is not UTF-8 text, so it cannot be stored. Rename it, or grant its folder.")
-        if is_within(path, map(os.path.realpath, rights.hidden)):
-            raise RunicError(f"{path} is in the Runic home, which no confined package can reach. Nothing was changed.")
-        if path in grants.write and is_within(path, map(os.path.realpath, rights.read_only)):
-            raise RunicError(f"{path} holds the host's own code, which no confined package can write. Use --read.")
+    if reason := next(out_of_reach(home, grants), None):
+        raise RunicError(f"{reason} Nothing was changed.")
     return grants

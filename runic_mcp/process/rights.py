@@ -116,13 +116,14 @@ def linking_folders() -> list[str]:
     return [_home(), *(join(_home(), name) for name in _OFTEN_LINKED)]
 
 
-def runtime_of(program: str, search_path: str) -> tuple[set[str], set[str]]:
+def runtime_of(program: str, search_path: str, projects: Iterable[str]) -> tuple[set[str], set[str]]:
     """The resolved paths that a program needs to read, and the paths that were read to find them."""
     entries = list(filter(os.path.isabs, search_path.split(os.pathsep)))
     folders = set(map(realpath, entries))
     program = shutil.which(program, path=search_path) or program
     shebang = re.match("#!(.*)", _head(program))
-    programs = list(filter(os.path.isabs, [program, *(shebang[1].split() if shebang else ())]))
+    pythons = [join(project, ".venv/bin/python") for project in projects]  # `uv run` starts these.
+    programs = list(filter(os.path.isabs, [program, *(shebang[1].split() if shebang else ()), *pythons]))
     paths: set[str] = set()
     for folder in folders:
         if not is_within(folder, (*_SYSTEM, "/mnt/c")):  # WSL puts Windows on PATH, where every file is executable.
@@ -143,7 +144,7 @@ def runtime_of(program: str, search_path: str) -> tuple[set[str], set[str]]:
     settings += [path for name, path in os.environ.items() if _CERTIFICATES.fullmatch(name) and os.path.isabs(path)]
     covered = (*_SYSTEM, *paths)
     paths |= {path for path in files if not is_within(path, covered)}
-    return paths | set(map(realpath, filter(os.path.exists, settings))), {program, *entries, *settings}
+    return paths | set(map(realpath, filter(os.path.exists, settings))), {program, *pythons, *entries, *settings}
 
 
 def _installation(folder: str) -> set[str]:

@@ -64,7 +64,8 @@ _PATHS = (
     r"(?<!\w)(?:['`\u2018](.+?)['`\u2019]|\"(.+?)\")(?!\w)",
     r"(?:connect E[A-Z]+|open file) (/[^:]+)$",
     r"calling fopen\((/.+), \w+\)",
-    r"(?:^| )(/[^:]*|[^ :]+): (?:Permission denied|Operation not permitted)",
+    r"(?:^| )(/[^:]*|[^ :]+): (?:Permission denied|Operation not permitted)(?! \(os error)",
+    r"(?:^| )(/[^:]*): (?:Permission denied|Operation not permitted)",  # Rust also puts labels there: `cause: …`
 )
 _WRITING = r"(?i)\b(creat|writ|mkdir|mkdtemp|remov|unlink|rmdir|renam|touch|truncat|connect)| -> "
 _READING = r"(?i)\b(read|scandir|opendir|spawn|exec|cannot open|unable to access|cat:|curl: \(37)|sh: (line )?\d+: :"
@@ -247,7 +248,7 @@ class _Cached:
 
     def _build(self) -> None:
         rights, program, search_path = self._key
-        runtime, sources = runtime_of(program, search_path)
+        runtime, sources = runtime_of(program, search_path, rights.own_read)
         if rights.read or rights.write:
             sources.update(linking_folders())
         named = {*runtime, *rights.read, *rights.write, *rights.own_read, *rights.own_write, *rights.hidden}

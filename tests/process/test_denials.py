@@ -39,6 +39,10 @@ def test_the_grant_that_is_named_works(host, user, command):
     assert host.run("sh", "-c", command, work, **{option[2:]: [work / name]}).status == 0
 
 
+def test_a_label_in_an_error_is_not_taken_for_a_file(tmp_path):
+    assert explain_denial("  cause: Permission denied (os error 13)", Rights(), str(tmp_path)) is None
+
+
 def test_a_write_to_what_can_be_read(host, user):
     path = user.file("work/file")
     assert host.probe("write", path, read=[path.parent]).denial == ["--write", str(path)]

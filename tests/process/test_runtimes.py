@@ -39,6 +39,14 @@ def test_numpy_pandas_and_matplotlib_in_a_uv_environment(host, user):
     assert (host.data / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_interpreter_of_a_projects_own_environment(host, user):
+    python = user.folder("home/.runic/mcpservers/ours/.venv/bin") / "python"
+    command = ["sh", "-c", ".venv/bin/python started"]
+    assert host.run(*command).status != 0
+    python.symlink_to(install(user, shutil.which("echo"), "home/elsewhere/bin/echo"))
+    assert host.output(*command).strip() == "started"
+
+
 @on_kernels
 def test_multiprocessing(host, user):
     script = """if __name__ == "__main__":

@@ -80,6 +80,20 @@ def test_a_denial_gives_a_command_that_works_and_restarts_the_package(box):
     assert "the host's own code" in box.fails("sandbox", "pack", "--write", Path(runic_mcp.__file__).parent)
 
 
+def test_a_refused_overwrite_names_the_option_that_allows_it(box):
+    probes.pack(box, "")
+    box.run("enable", "pack")
+    assert "use --write instead" in attempt(box.serve(), "pack", "write", notes(box, "Notes"))
+
+
+def test_a_declared_path_that_nothing_opens_is_named_at_consent(box):
+    source = str(Path(runic_mcp.__file__).parent)
+    probes.executable(box, permissions={"read": [str(box.home.root)], "write": [source]})
+    said = box.run("enable", "exe").stderr
+    assert f"But {box.home.root} is in the Runic home" in said
+    assert f"But {source} holds the host's own code" in said
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Landlock grants a folder entry by entry")
 def test_a_worker_is_renewed_for_a_file_that_is_newer_than_its_sandbox(box, key):
     probes.pack(box, reading("~"))
