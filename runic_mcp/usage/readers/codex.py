@@ -48,7 +48,7 @@ _KEY = b'"rate_limits"'
 _NO_VALUE = (b":null", b": null")
 
 _FIRST_BLOCK_BYTES = 8 * 1024
-_BLOCK_BYTES = 128 * 1024
+_BLOCK_BYTES = 64 * 1024  # With larger ones, malloc asks the system for fresh pages at each read.
 _MAX_LINE_BYTES = 16 * 1024
 
 
