@@ -10,6 +10,9 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from runic_mcp.errors import CallError, Problem
 from runic_mcp.schemas import Schema
 
+MODERN_VERSION = "2026-07-28"
+"""The first revision of MCP that has no `initialize`."""
+
 REQUEST_LIMIT_BYTES = 16 * 2**20
 DEFAULT_LIMITS: Mapping[str, float] = {"timeout_seconds": 30, "queue_timeout_seconds": 30, "max_concurrent_calls": 16}
 ANSWER_TIMEOUT_SECONDS = 600

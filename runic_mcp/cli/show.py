@@ -15,7 +15,7 @@ from runic_mcp.cli.output import Cell, json_option, print_heading, print_json, p
 from runic_mcp.errors import RunicError
 from runic_mcp.model import Package, Setting, Tool
 from runic_mcp.names import served_name
-from runic_mcp.sources.servers import server_notices
+from runic_mcp.sources.servers import login_notice
 from runic_mcp.store.secrets import MASK, is_secret
 
 
@@ -39,10 +39,8 @@ def show(name: str, as_json: bool) -> None:
         print_json(item.listing | {"name": name, "enabled": is_on(package, item)})
     else:
         (print_json if as_json else _print_package)(_package_facts(package) | details(catalog.home, package))
-    notices = server_notices(catalog.home, package, has_failed=bool(package.problem) and not item)
-    for notice in filter(
-        None, [ungranted_notice(package), widening_notice(package), *notices, *catalog.consent.problems]
-    ):
+    login = login_notice(catalog.home, package, has_failed=bool(package.problem) and not item)
+    for notice in filter(None, [ungranted_notice(package), widening_notice(package), login, *catalog.consent.problems]):
         tell(notice)
 
 

@@ -15,7 +15,7 @@ from runic_mcp.manage.sandbox import why_not_confined
 from runic_mcp.model import Package, Ready
 from runic_mcp.names import BUILTIN_ID
 from runic_mcp.process.sandbox import unenforced
-from runic_mcp.sources.servers import server_notices
+from runic_mcp.sources.servers import login_notice
 
 
 async def check_packages(host: Host) -> list[Finding]:
@@ -30,7 +30,7 @@ async def check_packages(host: Host) -> list[Finding]:
     findings += [
         Finding("warning", package.id, notice)
         for package, failure in zip(packages, failures, strict=True)
-        for notice in server_notices(catalog.home, package, has_failed=bool(failure))
+        if (notice := login_notice(catalog.home, package, has_failed=bool(failure)))
     ]
     findings += [Finding("warning", found.location, reason) for found, reason in catalog.registry.rejected]
     findings += [Finding("error", ", ".join(ids), message) for ids, message in catalog.registry.resources.conflicts()]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from runic_mcp.host.confinement import Confinement
 
 _STDERR_LINES = 10
+_FREE_TEXT = {"text", "uri", "name", "title", "description", "_meta"}
 _DESCRIBE_PAUSE_SECONDS = 0.2
 
 _logger = logging.getLogger(__name__)
@@ -108,8 +109,12 @@ class Instance:
         if not result.is_error:
             return result
         advice = self._sandbox_advice("\n".join(block.get("text", "") for block in result.content), earlier_line)
-        mask, blocks = self.secrets().mask, [*result.content, text_block(advice)] if advice else result.content
-        return result._replace(content=[b | {"text": mask(b["text"])} if "text" in b else b for b in blocks])
+        secrets, blocks = self.secrets(), [*result.content, text_block(advice)] if advice else result.content
+        return result._replace(
+            content=[_masked_block(block, secrets) for block in blocks],
+            structured=secrets.mask_value(result.structured),
+            meta=secrets.mask_value(result.meta),
+        )
 
     def failure_to_start(self, error: CallError, is_stored: bool = True) -> str:
         """The reason as the user may see it."""
@@ -237,3 +242,9 @@ class _Relay(Caller):
 
     def delayed(self, seconds: float) -> None:
         self._deadline.remaining += seconds
+
+
+def _masked_block(block: Json, secrets: Secrets) -> Json:
+    """Only free text is masked, since a mask in a type or in Base64 would make the block invalid."""
+    masked = block | {key: secrets.mask_value(block[key]) for key in block.keys() & _FREE_TEXT}
+    return masked | ({"resource": _masked_block(block["resource"], secrets)} if block.get("type") == "resource" else {})

@@ -5,7 +5,6 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from runic_mcp.catalog import Catalog
@@ -14,19 +13,12 @@ from runic_mcp.errors import CallError, RunicError, joined
 from runic_mcp.manage.sandbox import consented
 from runic_mcp.model import Choices, Found
 from runic_mcp.names import ID_RULE, SETTING_NAME_PATTERN, is_valid_id
-from runic_mcp.sources.servers import SOURCE, MountedServer, as_literal, found_server, needs_login
+from runic_mcp.sources.servers import SOURCE, MountedServer, as_literal, found_server, needs_login, refers_to
 from runic_mcp.store.logins import delete_logins
 from runic_mcp.store.secrets import secrets_in
 
 if TYPE_CHECKING:
     from runic_mcp.host import Host
-
-_PROJECT_RUNNERS = {
-    **dict.fromkeys(("uv", "poetry", "pdm", "hatch", "pipenv"), ("pyproject.toml", "Pipfile")),
-    **dict.fromkeys(("npm", "pnpm", "yarn", "bun", "deno"), ("package.json", "deno.json")),
-    "cargo": ("Cargo.toml",),
-    "bundle": ("Gemfile",),
-}
 
 
 class LoginNeeded(RunicError):
@@ -48,20 +40,9 @@ def command_mount(command: Sequence[str], env: Mapping[str, str], cwd: str | Non
         program = os.path.abspath(os.path.join(folder, program))
     elif located := shutil.which(program, path=env.get("PATH")):
         found_in = os.path.dirname(os.path.abspath(located))
-    needs_folder = cwd or _refers_to(folder, command)
+    needs_folder = cwd or refers_to(folder, command)
     server = MountedServer(tuple(map(as_literal, (program, *command[1:]))), folder if needs_folder else None, found_in)
     return without_secrets(Mount(server, dict(env)))
-
-
-def _refers_to(folder: str, command: Sequence[str]) -> bool:
-    """Whether the command names a file or a Python module in the folder, or runs the project that is there."""
-    paths = [word.rpartition("=")[2] for word in command[1:]]
-    modules = (name.partition(".")[0] for option, name in pairwise(command) if option == "-m")
-    paths += (path for module in modules for path in (module, f"{module}.py"))
-    names_a_project = any(re.match("--(directory|project|prefix|cwd|package)|-C$", word) for word in command)
-    if os.path.basename(command[0]) in _PROJECT_RUNNERS and not names_a_project and "dlx" not in command:
-        paths += _PROJECT_RUNNERS[os.path.basename(command[0])]
-    return any(path and not os.path.isabs(path) and os.path.exists(os.path.join(folder, path)) for path in paths)
 
 
 def url_mount(url: str, headers: Mapping[str, str]) -> Mount:

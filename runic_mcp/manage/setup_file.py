@@ -14,7 +14,7 @@ from runic_mcp.manage.settings import VALUE_LIMIT_BYTES
 from runic_mcp.manage.specs import HOST_DISTRIBUTION, PackSource, parse_spec
 from runic_mcp.model import Choices, Json, Permissions, Sandbox
 from runic_mcp.names import BUILTIN_ID, ID_RULE, SETTING_NAME_PATTERN, is_valid_id, normalize_distribution
-from runic_mcp.sources.servers import MountedServer, as_literal
+from runic_mcp.sources.servers import MountedServer, as_literal, refers_to
 from runic_mcp.store.config import CHOICE_RULES, LIMIT_RULES, SERVER_RULES
 from runic_mcp.store.files import destination, read_if_present, too_new
 from runic_mcp.store.formats import PERMISSIONS_RULE, SWITCH_RULE, FileFormat
@@ -266,10 +266,5 @@ def _server(paths: Paths, table: Json) -> MountedServer:
     command, folder = [*map(paths.local_text, server.command)], paths.local_path(server.cwd or ".")
     if command and os.sep in command[0]:
         command[0] = os.path.normpath(os.path.join(as_literal(folder), paths.local_text(_with_home(server.command[0]))))
-    values = (word.rpartition("=")[2] for word in command[1:])
-    has_relative_path = any(
-        re.search("[./]", value) and not os.path.isabs(value) and os.path.exists(os.path.join(folder, value))
-        for value in values
-    )
-    cwd = folder if server.cwd or has_relative_path else None
+    cwd = folder if server.cwd or (command and refers_to(folder, command)) else None
     return replace(server, command=tuple(command), cwd=cwd)

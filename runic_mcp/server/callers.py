@@ -18,9 +18,7 @@ from mcp.shared.message import ServerMessageMetadata
 from pydantic import BaseModel, ValidationError
 
 from runic_mcp.errors import CallError
-from runic_mcp.model import Caller, Json, Request, Result, nobody_to_ask
-
-MODERN_VERSION = "2026-07-28"
+from runic_mcp.model import MODERN_VERSION, Caller, Json, Request, Result, nobody_to_ask
 
 _REPORTS_KEPT = 1024
 _LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"

@@ -10,8 +10,19 @@ from pydantic import BaseModel
 
 from runic_mcp.errors import CallError, ServerError, UnknownName
 from runic_mcp.host import Host
-from runic_mcp.model import CALL_TOOL, COMPLETE, GET_PROMPT, READ_RESOURCE, Caller, Json, Request, Result, error_as_mcp
-from runic_mcp.server.callers import MODERN_VERSION, Callers, Context
+from runic_mcp.model import (
+    CALL_TOOL,
+    COMPLETE,
+    GET_PROMPT,
+    MODERN_VERSION,
+    READ_RESOURCE,
+    Caller,
+    Json,
+    Request,
+    Result,
+    error_as_mcp,
+)
+from runic_mcp.server.callers import Callers, Context
 from runic_mcp.server.changes import Changes
 from runic_mcp.server.listing import Listing
 from runic_mcp.server.search import SEARCH_TOOLS, call_search_tool

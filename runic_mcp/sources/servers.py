@@ -8,8 +8,9 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,6 +27,12 @@ from runic_mcp.store.logins import Login
 SOURCE = "server"
 
 _SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".jar")
+_PROJECT_RUNNERS = {
+    **dict.fromkeys(("uv", "poetry", "pdm", "hatch", "pipenv"), ("pyproject.toml", "Pipfile")),
+    **dict.fromkeys(("npm", "pnpm", "yarn", "bun", "deno"), ("package.json", "deno.json")),
+    "cargo": ("Cargo.toml",),
+    "bundle": ("Gemfile",),
+}
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)\}")
 
 
@@ -77,11 +84,10 @@ class MountedServer(Program):
             return None
         program = [word for word in self.command[:1] if os.sep in word]
         script = [word for word in self.command[1:] if word.endswith(_SCRIPT_SUFFIXES)][:1]
-        named = re.search(r"(?:^|/)uv\0(?:.*\0)?--(?:directory|project)[=\0]([^\0]+)", "\0".join(self.command))
-        folders = [self.cwd or "", *([os.path.join(self.cwd or "", named[1])] if named else ())]
-        words = [*program, *script]
-        files = [Path(os.path.realpath(os.path.join(folder, word))) for folder in folders for word in words]
-        files += [Path(os.path.realpath(folder), "pyproject.toml") for folder in folders[1:]]
+        paths = [os.path.join(self.cwd or "", word) for word in (*program, *script)]
+        if project := _project_given_to_uv(self.command):
+            paths += [os.path.join(self.cwd or "", project, word) for word in (*script, "pyproject.toml")]
+        files = map(Path, map(os.path.realpath, paths))
         return tuple(dict.fromkeys(str(_project_of(file)) for file in files if os.path.isfile(file)))
 
     @property
@@ -111,6 +117,17 @@ def as_literal(text: str) -> str:
     return text.replace("${", "$${")
 
 
+def refers_to(folder: str, command: Sequence[str]) -> bool:
+    """Whether the command names a file or a Python module in the folder, or runs the project that is there."""
+    paths = [word.rpartition("=")[2] for word in command[1:]]
+    modules = (name.partition(".")[0] for option, name in pairwise(command) if option == "-m")
+    paths += (path for module in modules for path in (module, f"{module}.py"))
+    names_a_project = any(re.match("--(directory|project|prefix|cwd|package)|-C$", word) for word in command)
+    if os.path.basename(command[0]) in _PROJECT_RUNNERS and not names_a_project and "dlx" not in command:
+        paths += _PROJECT_RUNNERS[os.path.basename(command[0])]
+    return any(path and not os.path.isabs(path) and os.path.exists(os.path.join(folder, path)) for path in paths)
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -125,11 +142,11 @@ def needs_login(home: Home, package: Package) -> bool:
     return may_log_in and Login(home, package.id, package.origin).challenge is not None
 
 
-def server_notices(home: Home, package: Package, has_failed: bool) -> list[str]:
-    """What to tell the user about a remote server. If it has failed to start, that failure names the login."""
+def login_notice(home: Home, package: Package, has_failed: bool) -> str | None:
+    """If the server has failed to start, that failure already names the login."""
     if not has_failed and needs_login(home, package):
-        return [f"It needs a login. Run: runic mcp login {package.id}"]
-    return []
+        return f"It needs a login. Run: runic mcp login {package.id}"
+    return None
 
 
 class ServerScanner:
@@ -170,6 +187,12 @@ def _faults(package_id: str, server: MountedServer) -> Iterable[str]:
         )
     if server.cwd and not os.path.isabs(server.cwd):
         yield "its cwd must be an absolute path"
+
+
+def _project_given_to_uv(command: Sequence[str]) -> str | None:
+    words = [part for word in command for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    named = (value for option, value in pairwise(words) if option in ("--directory", "--project"))
+    return next(named, None) if "uv" in map(os.path.basename, words) else None
 
 
 def _project_of(file: Path) -> Path:

@@ -8,6 +8,7 @@ import tomllib
 import pytest
 
 from runic_mcp.manage.servers import command_mount
+from runic_mcp.sources.servers import MountedServer
 from tests.support.servers import Scripted, log_of, tool
 from tests.support.waiting import eventually, wait_until_gone
 
@@ -66,7 +67,9 @@ def test_secrets_in_arguments_and_variables_are_never_shown(box):
     facts = client.call("s_echo")
     assert (facts["env"]["API_KEY"], facts["argv"]) == (SECRETS[0], arguments)
     client.replies.clear()
-    client.result("s_do", reply={"result": {"content": [{"type": "text", "text": said}], "isError": True}})
+    blocks = [{"type": "text", "text": said}, {"type": "resource", "resource": {"uri": "log://1", "text": said}}]
+    failure = {"content": blocks, "structuredContent": {"said": said}, "_meta": {"said": said}, "isError": True}
+    client.result("s_do", reply={"result": failure})
     for code in (-32603, -32042):
         client.refusal(
             "tools/call", name="s_do", arguments={"reply": {"error": {"code": code, "message": said, "data": [said]}}}
@@ -204,3 +207,13 @@ def test_a_command_that_refers_to_the_current_folder_keeps_it(tmp_path, monkeypa
     here = ["python -m local", "npm start", "uv run serve"]
     anywhere = ["python -m other", "npx -y thing", "uv run --directory /opt/thing serve", "pnpm dlx thing"]
     assert [line for line in here + anywhere if command_mount(line.split(), {}).server.cwd] == here
+
+
+@pytest.mark.parametrize(
+    "words", [("uv", "run", "--directory", "app", "s.py"), ("/gone/uv", "--project=app", "run", "s")]
+)
+def test_the_project_that_uv_is_given_is_the_servers_own_code(tmp_path, words):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/pyproject.toml").touch()
+    assert str(tmp_path / "app") in MountedServer(words, str(tmp_path)).own_paths()
+    assert MountedServer(("git", *words[1:]), str(tmp_path)).own_paths() == ()

@@ -42,6 +42,17 @@ def read(box, text, **options):
     return read_setup(box.home, box.work / "runic.toml")
 
 
+@pytest.mark.parametrize(
+    ("command", "runs_in_project"),
+    [('"python", "-m", "db"', True), ('"npm", "start"', True), ('"sh", "db.py"', True), ('"npx", "-y", "db"', False)],
+)
+def test_a_command_that_needs_the_project_runs_there(box, command, runs_in_project):
+    for name in ("db.py", "package.json"):
+        (box.work / name).touch()
+    [wanted] = read(box, PLAIN.replace('"db", "Zoë"', command))
+    assert wanted.server.cwd == (str(box.work) if runs_in_project else None)
+
+
 def test_a_bom_crlf_and_comments_change_nothing(box):
     (expected,) = read(box, PLAIN)
     assert expected.choices.settings == {"MODE": "fast", "SIZE": "3", "ON": "true"}

@@ -39,7 +39,6 @@ from runic_mcp.names import BUILTIN_ID
 from runic_mcp.sources.servers import MountedServer
 from runic_mcp.store.files import write_atomically
 
-_MODERN_VERSION = "2026-07-28"
 _UNSUPPORTED_VERSION = -32022
 _PROBE_SECONDS = 2.0
 _ROUNDS = 100

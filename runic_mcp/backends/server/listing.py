@@ -11,7 +11,7 @@ from mcp.types.methods import validate_server_result
 from pydantic import BaseModel, ValidationError
 
 from runic_mcp.errors import CallError, shorten
-from runic_mcp.model import Json
+from runic_mcp.model import MODERN_VERSION, Json
 from runic_mcp.names import SAFE_NAME_LENGTH
 
 _PAGES = 500
@@ -74,7 +74,7 @@ def repair_listing(method: str, result: Json, is_modern: bool, left_out: list[An
         if kind == "tool" and isinstance(item, dict):
             item = _repaired_tool(item, is_modern)
         try:
-            validate_server_result(method, "2026-07-28", {key: [item]} | _MODERN_PAGE)
+            validate_server_result(method, MODERN_VERSION, {key: [item]} | _MODERN_PAGE)
             if kind == "tool":
                 _check_object_schema("inputSchema", item["inputSchema"])
             validate_server_result(method, "2025-11-25", {key: [item | {"outputSchema": None}]})
