@@ -30,6 +30,9 @@ def set_up(environment: dict[str, str]) -> None:
         done = subprocess.run([RUNIC, "mcp", *words], cwd=REPOSITORY, env=environment, capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr)
+        for line in done.stderr.splitlines():
+            if line.startswith(("It is confined", "It has full access")):
+                print(" ", line)
 
 
 def make_database(path: Path) -> None:
