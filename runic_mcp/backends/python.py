@@ -7,6 +7,7 @@ worker is retired if the call does not end in time, or leaves any. Otherwise it 
 import asyncio
 import itertools
 import os
+import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import cache
@@ -23,7 +24,7 @@ from runic_mcp.model import CALL_TOOL, Caller, Json, Package, Request, Result
 from runic_mcp.names import served_name
 from runic_mcp.process.environment import package_environment
 from runic_mcp.process.spawn import STOP_GRACE_SECONDS, Child, Command, Exit
-from runic_mcp.process.system import Moment, kill_all, lineage
+from runic_mcp.process.system import Moment, lineage, signal_all
 from runic_mcp.schemas.parsing import parse_encoded
 from runic_mcp.sources.python_code import PythonCode
 from runic_mcp.store import environments
@@ -231,7 +232,7 @@ class _Worker:
     def _retire_after(self, request_id: int, began: Moment) -> None:
         """The worker stays until its other calls have ended, and the cancelled call's processes must not."""
         self._runtime.retire()
-        kill_all(pid for pid, owner in self._processes_since(began).items() if owner == request_id)
+        signal_all([pid for pid, owner in self._processes_since(began).items() if owner == request_id], signal.SIGKILL)
 
     def _processes_since(self, began: Moment) -> dict[int, int | None]:
         """Each with the request that started it or one of its ancestors, if that is known."""

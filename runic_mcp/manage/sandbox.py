@@ -107,10 +107,12 @@ def _refuse_without_process(package: Package) -> None:
 
 def out_of_reach(home: Home, permissions: Permissions) -> Iterator[str]:
     """Names each of these resolved paths that no permission opens, and says why."""
-    for path in permissions.paths():
-        from runic_mcp.host.confinement import rights_of
+    if not permissions.paths():  # Spares most commands the import.
+        return
+    from runic_mcp.host.confinement import rights_of
 
-        rights = rights_of(home, permissions)
+    rights = rights_of(home, permissions)
+    for path in permissions.paths():
         if is_within(path, map(os.path.realpath, rights.hidden)):
             yield f"{path} is in the Runic home, which no confined package can reach."
         elif path in permissions.write and is_within(path, map(os.path.realpath, rights.read_only)):

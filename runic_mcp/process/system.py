@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -46,9 +46,7 @@ def session_members(sessions: Collection[int]) -> dict[int, list[int]]:
 def signal_sessions(sessions: Collection[int], number: signal.Signals, spare: Collection[int] = ()) -> set[int]:
     """Signal every process of these sessions once, and return those that were signalled."""
     pids = {pid for members in session_members(sessions).values() for pid in members if pid not in spare}
-    for pid in pids:
-        with suppress(OSError):
-            os.kill(pid, number)
+    signal_all(pids, number)
     return pids
 
 
@@ -58,10 +56,10 @@ def kill_sessions(sessions: Collection[int]) -> None:
         killed |= more
 
 
-def kill_all(pids: Iterable[int]) -> None:
-    for pid in list(pids):
+def signal_all(pids: Collection[int], number: signal.Signals) -> None:
+    for pid in pids:
         with suppress(OSError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)
 
 
 def lineage(pid: int, below: int) -> Iterator[int]:
