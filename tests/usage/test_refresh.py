@@ -203,6 +203,16 @@ def test_a_log_without_limits_is_read_again_only_when_it_changes(home, user, sea
     assert codex_percent(home) == 7
 
 
+def test_a_long_search_is_not_repeated_and_gives_the_same_reading(home, user, searched):
+    credits = codex_event({"credits": {"has_credits": True, "balance": "30"}})
+    codex_log(user, codex_line(7, at=-600), credits, *[codex_event(None)] * 20_000)
+    first = codex.read(home).reading
+    assert (first["primary"]["usedPercent"], first["creditsRemaining"]) == (7, 30)
+    assert (codex.read(home).reading, len(searched)) == (first, 1)
+    (home.cache / "codex-logs.json").write_text('{"a": 1')
+    assert (codex.read(home).reading, len(searched)) == (first, 2)
+
+
 def test_a_log_that_cannot_be_read_is_reported_beside_the_reading(home, user):
     loop = codex_log(user, codex_line(7)).with_name("rollout-loop.jsonl")
     loop.symlink_to(loop)

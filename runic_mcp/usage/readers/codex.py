@@ -4,6 +4,7 @@ A line's timestamp says when it was written, which is not always when its number
 start with copies of its parent's lines, and a session that has been idle can write its last numbers again.
 """
 
+import json
 import math
 import os
 from bisect import insort
@@ -48,14 +49,16 @@ _KEY = b'"rate_limits"'
 _NO_VALUE = (b":null", b": null")
 
 _FIRST_BLOCK_BYTES = 8 * 1024
-_BLOCK_BYTES = 64 * 1024  # With larger ones, malloc asks the system for fresh pages at each read.
+_BLOCK_BYTES = 256 * 1024
+_LONG_SEARCH_BYTES = 2**20
 _MAX_LINE_BYTES = 16 * 1024
 
 
 class _Log(NamedTuple):
     modified: float
     path: str
-    stamp: bytes
+    size: int
+    stamp: str
 
 
 class _LastLine(NamedTuple):
@@ -71,7 +74,7 @@ def read(home: Home) -> ReadResult:
     folder = Path(os.path.expanduser(os.environ.get("CODEX_HOME") or "~/.codex"))
     errors: list[OSError] = []
     logs = [log for name in ("sessions", "archived_sessions") for log in _logs_under(str(folder / name), errors)]
-    search = _Search(logs, home.cache / "codex-logs-without-limits", errors)
+    search = _Search(logs, home.cache / "codex-logs.json", errors)
     reading = search.newest_reading()
     if errors:
         message = f"Cannot read {errors[0].filename}: {errors[0].strerror}. Check its owner and mode."
@@ -101,7 +104,7 @@ def _logs_under(top: str, errors: list[OSError]) -> Iterator[_Log]:
                     note(error)
                     continue
                 if status.st_size:
-                    yield _Log(status.st_mtime, path, os.fsencode(f"{name} {status.st_size} {status.st_mtime_ns}"))
+                    yield _Log(status.st_mtime, path, status.st_size, f"{name} {status.st_size} {status.st_mtime_ns}")
 
 
 class _Search:
@@ -115,10 +118,10 @@ class _Search:
         self._partial_readings: list[Reading] = []
         self._errors = errors
         self._fork_time = lru_cache(_fork_time)
-        # A log without the general limit has to be read whole, so the cache keeps the few lines of it that matter.
+        # Where a search was long, or read the whole log, the cache keeps the offsets of the few lines that matter.
         self._cache = cache
         self._remembered = _read_cache(cache)
-        self._without_limit = {log.stamp: self._remembered[log.stamp] for log in logs if log.stamp in self._remembered}
+        self._offsets = {log.stamp: self._remembered[log.stamp] for log in logs if log.stamp in self._remembered}
 
     def newest_reading(self) -> Reading | None:
         best = self._next_line(after=-math.inf)
@@ -132,10 +135,9 @@ class _Search:
                 best, taken_after = older, self._first_written(older)
             else:
                 taken_after = max(taken_after, self._first_written(older))
-        if self._without_limit != self._remembered:
-            rows = (b"\t".join([stamp, *lines]) for stamp, lines in self._without_limit.items())
+        if self._offsets != self._remembered:
             with suppress(RunicError):
-                write_atomically(self._cache, b"\n".join(rows))
+                write_atomically(self._cache, json.dumps(self._offsets).encode())
         return _add_partial_readings(best.reading if best else None, self._partial_readings)
 
     def _next_line(self, after: float) -> _LastLine | None:
@@ -162,23 +164,23 @@ class _Search:
                 self._errors.append(OSError(error.errno, error.strerror, log.path))
 
     def _open(self, log: _Log) -> None:
-        if log.stamp in self._without_limit:
-            self._partial_readings += filter(None, map(reading_in, self._without_limit[log.stamp]))
-            return
-        partial_lines: dict[str, bytes] = {}
-        for offset, line in limit_lines_backwards(log.path):
+        known = self._offsets.get(log.stamp)
+        partial_offsets: dict[str, int] = {}
+        for offset, line in limit_lines_backwards(log.path) if known is None else _lines_at(log.path, known):
             if not (reading := reading_in(line)):
                 continue
             if windows_of(reading):
                 insort(self._last_lines, _LastLine(recency(reading), log.path, offset, reading))
+                if log.size - offset > _LONG_SEARCH_BYTES:
+                    self._offsets[log.stamp] = [*partial_offsets.values(), offset]
                 return
             if self._is_copy(reading, log.path):
                 break
             subject = repr([sorted(reading), [window.get("label") for window in reading.get("extraWindows", ())]])
-            if subject not in partial_lines:
-                partial_lines[subject] = line.replace(b"\t", b" ")
+            if subject not in partial_offsets:
+                partial_offsets[subject] = offset
                 self._partial_readings.append(reading)
-        self._without_limit[log.stamp] = list(partial_lines.values())
+        self._offsets[log.stamp] = list(partial_offsets.values())
 
     def _is_copy(self, reading: Reading, path: str) -> bool:
         if is_copy := abs(time_of(reading) - self._fork_time(path)) <= _COPY_SECONDS:
@@ -232,10 +234,10 @@ def _add_partial_readings(general: Reading | None, partial_readings: list[Readin
     return reading if has_numbers(reading) or "warnings" in reading else None
 
 
-def _read_cache(cache: Path) -> dict[bytes, list[bytes]]:
-    with suppress(RunicError):
-        rows = (row.split(b"\t") for row in (read_if_present(cache) or b"").split(b"\n") if row)
-        return {stamp: lines for stamp, *lines in rows}
+def _read_cache(cache: Path) -> dict[str, list[int]]:
+    with suppress(RunicError, ValueError, TypeError, AttributeError, OverflowError):
+        known = json.loads(read_if_present(cache) or b"{}")
+        return {stamp: list(map(int, offsets)) for stamp, offsets in known.items()}
     return {}
 
 
@@ -300,21 +302,29 @@ def limit_lines_backwards(path: str, end: int | None = None) -> Iterator[tuple[i
     descriptor = os.open(path, os.O_RDONLY)
     try:
         end = os.fstat(descriptor).st_size if end is None else end
-        size = _FIRST_BLOCK_BYTES
+        block, key_length = bytearray(_FIRST_BLOCK_BYTES), len(_KEY)
         while end > 0:
-            start = max(0, end - size)
-            block, size = os.pread(descriptor, end - start, start), _BLOCK_BYTES
-            before = len(block)
+            start = max(0, end - len(block))
+            before = os.preadv(descriptor, [memoryview(block)[: end - start]], start)
             while (before := block.rfind(_KEY, 0, before)) >= 0:
-                if not block.startswith(_NO_VALUE, before + len(_KEY)):
+                if not block.startswith(_NO_VALUE, before + key_length):
                     end, line = _line_around(descriptor, start + before)
                     before = max(0, end - start)
                     if line:
                         yield end, line
             # Blocks overlap, so that a key on the border is whole in the next.
-            end = start and min(end, start + len(_KEY) - 1)
+            end = start and min(end, start + key_length - 1)
+            if len(block) != _BLOCK_BYTES:  # One buffer serves all further reads, which saves fresh pages.
+                block = bytearray(_BLOCK_BYTES)
     finally:
         os.close(descriptor)
+
+
+def _lines_at(path: str, offsets: list[int]) -> Iterator[tuple[int, bytes]]:
+    for offset in offsets:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            yield offset, file.readline(_MAX_LINE_BYTES)
 
 
 def _line_around(descriptor: int, position: int) -> tuple[int, bytes | None]:
