@@ -10,6 +10,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from plugins_sdk._channel import GUARD_HOOKS, Frame, FrameDecoder, Kind, decode_request, encode_error
@@ -89,18 +90,26 @@ class _Worker:
         self._close_lifespan: Callable[[], Any] | None = None
         change_listeners.append(lambda uri: sender.send(Kind.NOTICE, _NO_REQUEST, as_json({"changed": uri})))
         self._loop: EventLoop | None = None
-        if pack.has_async_code:
-            from plugins_sdk._worker import event_loop
-
-            self._loop = event_loop.EventLoop(self._inbox)
+        self._loop_to_run: SimpleQueue[EventLoop | None] = SimpleQueue()
+        self._has_async_code = pack.has_async_code
 
     def run(self) -> None:
         start_thread(self._inbox.stand_by)
-        if self._loop:
-            start_thread(self._threads.run_first)
-            self._loop.run_on_main_thread()
-        else:
+        if not self._has_async_code:
             self._threads.run_first()
+            return
+        start_thread(self._threads.run_first)
+        if loop := self._loop_to_run.get():
+            loop.run_on_main_thread()
+
+    def _event_loop(self) -> "EventLoop":
+        """It is made for the first async request, since importing asyncio adds a quarter to a worker's start."""
+        if not self._loop:
+            from plugins_sdk._worker.event_loop import EventLoop
+
+            self._loop = EventLoop(self._inbox)
+            self._loop_to_run.put(self._loop)
+        return self._loop
 
     def _receive(self, frame: Frame) -> None:
         if frame.kind is Kind.REQUEST:
@@ -118,6 +127,7 @@ class _Worker:
             self._start(_NO_REQUEST, closing)
             self._wait_for_jobs()
         (self._loop or self._threads).stop()
+        self._loop_to_run.put(None)
 
     def _wait_for_jobs(self) -> None:
         while self._jobs:
@@ -126,7 +136,7 @@ class _Worker:
 
     def _open_lifespan(self) -> Any:
         lifespan = self._pack.lifespan()
-        if self._loop and self._pack.has_async_lifespan:
+        if self._pack.has_async_lifespan:
             return self._open_async_lifespan(lifespan)
         self._pack.state = lifespan.__enter__()
         self._close_lifespan = lambda: lifespan.__exit__(None, None, None)
@@ -150,7 +160,7 @@ class _Worker:
         job.threads_busy_before = busy_threads()
         try:
             job.prepare(request)
-            (self._loop if self._loop and job.is_async else self._threads).submit(job)
+            (self._event_loop() if job.is_async and self._has_async_code else self._threads).submit(job)
         except Exception as error:
             job.answer(reply_to(error))
 

@@ -6,6 +6,7 @@ worker is retired if the call does not end in time, or leaves any. Otherwise it 
 
 import asyncio
 import itertools
+import json
 import os
 import signal
 from collections.abc import AsyncIterator
@@ -13,8 +14,6 @@ from contextlib import asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
-
-from pydantic_core import to_json
 
 from plugins_sdk import _channel
 from plugins_sdk._channel import ChannelError, Frame, FrameDecoder, Kind, encode_frame, encode_request
@@ -25,7 +24,7 @@ from runic_mcp.names import served_name
 from runic_mcp.process.environment import package_environment
 from runic_mcp.process.spawn import STOP_GRACE_SECONDS, Child, Command, Exit
 from runic_mcp.process.system import Moment, lineage, signal_all
-from runic_mcp.schemas.parsing import parse_encoded
+from runic_mcp.schemas.parsing import load_parser, parse_encoded
 from runic_mcp.sources.python_code import PythonCode
 from runic_mcp.store import environments
 
@@ -49,6 +48,7 @@ async def open(runtime: Runtime) -> AsyncIterator["_Worker"]:
     worker = _Worker(runtime)
     await worker.spawn(code)
     try:
+        load_parser()  # While the worker starts.
         await worker.load(code)
         yield worker
     finally:
@@ -304,7 +304,7 @@ class _Worker:
         async def ask(caller: Caller) -> None:
             nonlocal reply
             try:
-                reply = Kind.VALUE, to_json(await caller.ask("elicitation/create", question))
+                reply = Kind.VALUE, json.dumps(await caller.ask("elicitation/create", question)).encode()
             except CallError as error:
                 reply = Kind.ERROR, _channel.encode_error("tool", str(error))
 

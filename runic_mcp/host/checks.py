@@ -5,8 +5,6 @@ import os
 import sys
 from typing import Any
 
-from pydantic_core import from_json, to_json
-
 from runic_mcp.errors import CallError
 from runic_mcp.host.clock import Deadline
 from runic_mcp.host.instance import Resources
@@ -44,6 +42,8 @@ class Checker:
         return result
 
     async def _check_apart(self, schema: Schema, value: Any, repair: bool) -> tuple[Any, str | None]:
+        from pydantic_core import from_json, to_json
+
         output, stderr = bytearray(), bytearray()
         command = Command([sys.executable, "-P", "-m", "runic_mcp.schemas"], None, os.environ)
         child = await self._resources.processes.spawn(command, output.extend, stderr.extend, lambda: _CHECK_MEMORY_MB)

@@ -5,11 +5,13 @@ import pickle
 import sys
 import time
 import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from dataclasses import replace
+from functools import cache, cached_property
 
 from runic_mcp.errors import RunicError
-from runic_mcp.model import Stamps
+from runic_mcp.model import Found, Stamps, Tool
 from runic_mcp.sources import Scan
 from runic_mcp.sources.python_code import host_import_path
 from runic_mcp.store.files import identity, is_settled, write_atomically
@@ -42,7 +44,7 @@ class SavedScan:
             return
         identities = {path: identity(path) for path in _stamps_of(scan)}
         if all(is_settled(known, started_ns) for known in identities.values()):
-            content = pickle.dumps((identities, scan))
+            content = pickle.dumps((identities, scan._replace(found=list(map(_with_packed_tools, scan.found)))))
             with suppress(RunicError):
                 write_atomically(self._path, self._checksum(content) + content)
 
@@ -58,6 +60,36 @@ class SavedScan:
     def _checksum(self, content: bytes | memoryview) -> bytes:
         """It fits neither a damaged file nor one that other code wrote."""
         return zlib.crc32(content, zlib.crc32(self._key)).to_bytes(4)
+
+
+class _PackedTools(Mapping[str, Tool]):
+    """Tools are most of a scan, and most commands look at those of one package."""
+
+    def __init__(self, tools: Mapping[str, Tool]) -> None:
+        self._packed = pickle.dumps(dict(tools))
+
+    @cached_property
+    def _tools(self) -> dict[str, Tool]:
+        tools: dict[str, Tool] = pickle.loads(self._packed)
+        return tools
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._tools[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tools)
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def __getstate__(self) -> dict[str, bytes]:
+        return {"_packed": self._packed}
+
+
+def _with_packed_tools(found: Found) -> Found:
+    if isinstance(found.offer.tools, _PackedTools) or not found.offer.tools:
+        return found
+    return replace(found, offer=replace(found.offer, tools=_PackedTools(found.offer.tools)))
 
 
 def _stamp_tells(before: list[int] | None, now: list[int] | None) -> bool:
