@@ -12,6 +12,8 @@ from runic_policy.settings import Request, Settings
 _ARGUMENTS_SHOWN = 20
 _LINE_CHARACTERS = 200
 _ALIAS = re.compile(r"""(?i)\b(\w++)["`\]]?\s++as\s++["'`\[]?(\w++)""")  # SELECT password AS p
+# In CAST(password AS TEXT), the AS is no rename.
+_CAST = re.compile(r"""(?i)\bcast\s*+\(\s*+([\w."`\[\]]++)\s++as\s[\w\s]++(?:\([\d,\s]*+\)\s*+)?\)""")
 
 
 @hookimpl
@@ -45,7 +47,7 @@ def runic_after_read(read: Read, result: Any) -> Any:
 def _masked(result: Any, settings: Settings, arguments: dict[str, Any]) -> Any:
     if isinstance(result, Image):
         return None
-    queries = (value for value in arguments.values() if isinstance(value, str))
+    queries = (_CAST.sub(r"\1", value) for value in arguments.values() if isinstance(value, str))
     aliases = {alias.lower(): column for query in queries for column, alias in _ALIAS.findall(query)}
     return Masker(settings, aliases).mask(result)
 

@@ -163,6 +163,9 @@ def test_a_secret_column_is_masked_under_the_name_that_a_query_gave_it(host):
     rows = host.call("target_echo", value=[{"p": "hunter2", "n": "bob"}], remark=query)["value"]
     assert rows == [{"p": "***", "n": "bob"}]
     assert host.call("target_echo", value="n,p\nbob,hunter2", remark=query)["value"] == "n,p\nbob,***"
+    query = "SELECT CAST(password AS TEXT) AS p, CAST(u.api_key AS VARCHAR(40)) AS k, text FROM users u"
+    rows = host.call("target_echo", value=[{"p": "hunter2", "k": "a1b2c3d4e5f6", "text": "hello"}], remark=query)
+    assert rows["value"] == [{"p": "***", "k": "***", "text": "hello"}]
 
 
 def read_cases():
