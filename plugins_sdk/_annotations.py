@@ -5,9 +5,13 @@ import inspect
 import sys
 import types
 import typing
+from enum import Enum
 from typing import Annotated, Any, cast, get_args, get_origin
 
 from plugins_sdk._values import Block
+
+_VALIDATORS_OF_INPUT = ("function-before", "function-wrap", "function-plain")
+_LENIENT_OPTIONS = ("custom_init", "strip_whitespace", "str_strip_whitespace", "coerce_numbers_to_str")
 
 
 class Unresolved:
@@ -121,3 +125,37 @@ def _add_twin(typed_dict: Any) -> None:
     typed_dict.__get_pydantic_core_schema__ = lambda source, handler: handler.generate_schema(
         twin[get_args(source)] if get_args(source) else twin
     )
+
+
+def preprocessed_fields(core_schema: Any) -> list[str]:
+    """The fields of a TypedDict that may take values which their JSON schema refuses, as with a BeforeValidator."""
+    definitions = {definition["ref"]: definition for definition in core_schema.get("definitions", ())}
+    record = core_schema.get("schema", core_schema)
+
+    def is_preprocessed(field: Any) -> bool:
+        parts, seen = [field], set()
+        for part in parts:
+            if id(part) in seen:
+                continue
+            seen.add(id(part))
+            if isinstance(part, list | tuple):
+                parts += part
+            elif isinstance(part, dict):
+                if _is_lenient(part):
+                    return True
+                parts += [*part.values(), definitions.get(str(part.get("schema_ref")))]
+        return False
+
+    return [name for name, field in record["fields"].items() if is_preprocessed(field)]
+
+
+def _is_lenient(node: dict[str, Any]) -> bool:
+    if any(node.get(option) is True for option in _LENIENT_OPTIONS):
+        return True
+    if node.get("type") == "enum" and "cls" in node:
+        return inspect.getattr_static(node["cls"], "_missing_") is not vars(Enum)["_missing_"]
+    # pydantic uses such validators too, and its schemas allow for them.
+    if node.get("type") not in _VALIDATORS_OF_INPUT or "json_schema_input_schema" in node:
+        return False
+    function = node["function"].get("function") if isinstance(node.get("function"), dict) else None
+    return function is not None and not (getattr(function, "__module__", None) or "").startswith("pydantic")

@@ -17,7 +17,7 @@ from pydantic_core import PydanticSerializationError, SchemaValidator, Validatio
 
 from plugins_sdk._context import Context
 from plugins_sdk._markers import options_of
-from plugins_sdk._results import ArgumentError, Fault, Misfit
+from plugins_sdk._results import ArgumentError, Fault, Misfit, log_traceback, summarize
 from plugins_sdk._schemas import JsonSchema
 from plugins_sdk._signatures import (
     bound_names_of,
@@ -81,6 +81,11 @@ class Function:
             with suppress(ValidationError):
                 return cast(Json, self._validator.validate_python(_blanks_as_none(given, error), strict=False))
             raise ArgumentError(list_problems(error)) from None
+        except (TypeError, AttributeError, LookupError) as error:  # A validator has met a value of the wrong kind.
+            if not (suspects := [name for name in self._preprocessed if name in given]):
+                raise
+            log_traceback(error)
+            raise ArgumentError(f"{' or '.join(suspects)}: its validator raised {summarize(error)}") from None
         return arguments
 
     def _repaired(self, given: Json, refused: set[str]) -> Json:
@@ -195,6 +200,12 @@ class Function:
         arguments.__module__ = namespace_of(self._function).get("__name__", __name__)
         admit_typed_dicts(arguments)
         return TypeAdapter(with_config(ConfigDict(extra=self._extra))(arguments))
+
+    @cached_property
+    def _preprocessed(self) -> list[str]:
+        from plugins_sdk._annotations import preprocessed_fields
+
+        return preprocessed_fields(self._arguments.core_schema)
 
     @cached_property
     def _documented(self) -> tuple[str, JsonSchema]:

@@ -15,6 +15,7 @@ from plugins_sdk._schemas import walk
 from plugins_sdk._values import Block, File, Image, Json, Message, PromptResult, ToolResult, block_from_mcp
 
 _COMPLETIONS = 100
+_JSON_TYPES = {str, int, float, bool, dict, type(None)}  # Not a list, which may hold blocks.
 _BLOCK_TYPES = ("text", "image", "audio", "resource", "resource_link")
 # The official SDK's and FastMCP's results would go out as plain JSON, even one that stands for an error.
 _IN_PLACE_OF = {
@@ -42,6 +43,8 @@ class ToolFunction(Function):
 
     def finish(self, value: Any) -> Any:
         """A JSON value, a block or `Content`."""
+        if type(value) in _JSON_TYPES:
+            return self.serialized(value)
         _refuse_other_sdks(value)
         if isinstance(value, ToolResult):
             structured = self.serialized(value.value)
@@ -56,9 +59,11 @@ class ToolFunction(Function):
         return value
 
     def describe(self) -> Json:
-        """The tool as a manifest would list it, plus `wrapsResult` and perhaps a `warning`."""
+        """The tool as a manifest would list it, plus `wrapsResult`, and perhaps `preprocessed` and a `warning`."""
         text, schema = self._documented
-        entry = {"name": self.name, "description": text or self.name.replace("_", " "), "inputSchema": schema}
+        entry: Json = {"name": self.name, "description": text or self.name.replace("_", " "), "inputSchema": schema}
+        if "inputSchema" not in self._options and self._preprocessed:
+            entry["preprocessed"] = self._preprocessed
         return entry | self._options | self._output_entry()
 
     def _output_entry(self) -> Json:

@@ -42,6 +42,8 @@ class Tool:
     """Which of its values are sent as the structured content `{"result": value}`."""
     returns_content: bool = False
     """Whether its executable prints MCP's content blocks, and not one JSON value."""
+    lenient_schema: Schema | None = None
+    """The input schema without its rules for the parameters that the tool's own validators see first."""
     verbatim: Json | None = None
     """Its entry as a mounted server lists it. The host passes that on, and leaves the checks to the server."""
 

@@ -16,7 +16,7 @@ from runic_mcp.sources.folders import REGISTERED, with_module
 from runic_mcp.sources.manifest import manifest_problems, problems_in, read_manifest
 from runic_mcp.store.files import write_atomically
 
-_NOT_IN_MANIFESTS = ("wraps", "default", "warning")
+_NOT_IN_MANIFESTS = ("wraps", "default", "warning", "preprocessed")
 
 
 async def describe_as_set_up(host: Host, found: Found) -> dict[str, Any]:

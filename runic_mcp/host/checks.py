@@ -23,12 +23,13 @@ class Checker:
 
     async def arguments(self, request: Request, tool: Tool, is_quick: bool) -> Json:
         """The arguments, repaired where their meaning is plain. `is_quick` is the schema's verdict on them."""
-        schema, given = tool.input_schema, request.arguments
-        arguments, problem = schema.check(given, True) if is_quick else await self._check_apart(schema, given, True)
-        if problem:
-            raise CallError(f"Invalid arguments for {request.name}: {problem}", "refused")
-        checked: Json = arguments
-        return checked
+        arguments: Any = request.arguments
+        for schema in filter(None, (tool.input_schema, tool.lenient_schema)):
+            given = arguments
+            arguments, problem = schema.check(given, True) if is_quick else await self._check_apart(schema, given, True)
+            if not problem:
+                return dict(arguments)
+        raise CallError(f"Invalid arguments for {request.name}: {problem}", "refused")
 
     async def result(self, package: Package, tool: Tool | None, result: Result) -> Result:
         if tool and (schema := tool.output_schema) and not result.is_error:

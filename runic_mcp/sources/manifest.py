@@ -79,11 +79,11 @@ _CODE_NAME = {
 }
 _URI = {"rule": "a URI with a scheme, such as notes://today", "type": "string", "pattern": r"^[A-Za-z][A-Za-z0-9+.-]*:"}
 _LABELS = dict.fromkeys(("title", "description", "mimeType"), _ANY_TEXT)
+_FROM_CODE = {"name": _CODE_NAME, "preprocessed": {"rule": "an array of names", "type": "array", "items": _ANY_TEXT}}
 _TOOL: Any = _TOOLS["items"]
 _DESCRIBED = {
     "tool": FileFormat(
-        _TOOL
-        | {"required": ["name", "inputSchema"], "properties": _TOOL["properties"] | _LABELS | {"name": _CODE_NAME}}
+        _TOOL | {"required": ["name", "inputSchema"], "properties": _TOOL["properties"] | _LABELS | _FROM_CODE}
     ),
     "resource": FileFormat({"properties": {"name": _ANY_TEXT, "uri": _URI, "uriTemplate": _URI, **_LABELS}}),
     "prompt": FileFormat({"properties": {"name": _CODE_NAME, **_LABELS}}),
@@ -177,7 +177,7 @@ def problems_in(problems: list[Problem], *keys: str) -> list[Problem]:
 
 def offer_of_manifest(manifest: Json) -> Offer:
     """Read a manifest that has no problems."""
-    tools = {entry["name"]: _as_tool(entry, "never") for entry in manifest["tools"]}
+    tools = {entry["name"]: _as_tool(entry) for entry in manifest["tools"]}
     settings = tuple(_as_setting(entry, None) for entry in manifest.get("settings", ()))
     return Offer(tools, settings, instructions=manifest.get("instructions", ""))
 
@@ -185,10 +185,7 @@ def offer_of_manifest(manifest: Json) -> Offer:
 def offer_of_description(description: Json) -> Offer:
     """Read what a package's own process said of it, which has a manifest's form and some more keys."""
     return Offer(
-        tools={
-            entry["name"]: _as_tool(entry, entry.get("wraps", "never"), entry.get("verbatim"))
-            for entry in description["tools"]
-        },
+        tools={entry["name"]: _as_described_tool(entry) for entry in description["tools"]},
         settings=tuple(_as_setting(entry, entry.get("default")) for entry in description.get("settings", ())),
         settings_problems=_as_problems(description.get("settingsProblems", ())),
         guard_hooks=tuple(description.get("guardHooks", ())),
@@ -215,7 +212,14 @@ def _as_problems(entries: Any) -> tuple[Problem, ...]:
     return tuple(Problem(code, message, tuple(path)) for code, message, path in entries)
 
 
-def _as_tool(entry: Json, wraps: Any, verbatim: Json | None = None) -> Tool:
+def _as_described_tool(entry: Json) -> Tool:
+    schema, lenient = entry["inputSchema"], None
+    if names := entry.get("preprocessed"):
+        lenient = Schema(schema | {"properties": schema.get("properties", {}) | dict.fromkeys(names, True)})
+    return _as_tool(entry, wraps=entry.get("wraps", "never"), verbatim=entry.get("verbatim"), lenient_schema=lenient)
+
+
+def _as_tool(entry: Json, **more: Any) -> Tool:
     return Tool(
         name=entry["name"],
         description=entry.get("description", ""),
@@ -224,9 +228,8 @@ def _as_tool(entry: Json, wraps: Any, verbatim: Json | None = None) -> Tool:
         title=entry.get("title"),
         annotations=entry.get("annotations"),
         timeout_seconds=entry.get("timeoutSeconds"),
-        wraps=wraps,
-        verbatim=verbatim,
         returns_content=entry.get("returns") == "content",
+        **more,
     )
 
 

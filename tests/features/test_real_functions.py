@@ -1,5 +1,6 @@
 """Functions and schemas as people write them, and arguments as models send them."""
 
+import collections
 import contextlib
 import dataclasses
 import datetime
@@ -16,7 +17,7 @@ from typing import Annotated, Literal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import AnyUrl, BaseModel, Field, SecretStr, TypeAdapter
 
 from plugins_sdk import Context, ToolError
 from plugins_sdk._offers import ToolFunction
@@ -52,10 +53,33 @@ def refuse():
 
 mcp_context = type("Context", (), {"__module__": "mcp.server.mcpserver.context"})
 
+import enum, pydantic
+
+class Way(enum.Enum):
+    UP = "up"
+    _missing_ = classmethod(lambda cls, value: cls.UP if value == "UP" else None)
+
+class Node(pydantic.BaseModel):
+    name: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, max_length=1)]
+    below: list[Node] = []
+
+class Size(pydantic.BaseModel):
+    width: int
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def from_text(cls, value):
+        return {"width": value.removesuffix("px")} if isinstance(value, str) else value
+
+Tags = Annotated[list[str], pydantic.BeforeValidator(lambda value: value if type(value) is list else value.split(","))]
+
+def tag(tags: Tags = [], way: Way = None, node: Node = None, sizes: list[Size] = None, most: int = 1):
+    return {"tags": tags, "way": way, "node": node, "sizes": sizes, "most": most}
+
 class Plugin:
     @plugins_sdk.hookimpl
     def runic_tools(self):
-        return [find, getUser, bad, ported, refuse, plugins_sdk.tool(name="long" * 15)(lambda: 1)]
+        return [find, tag, getUser, bad, ported, refuse, plugins_sdk.tool(name="long" * 15)(lambda: 1)]
 """
 
 
@@ -97,6 +121,47 @@ def test_the_slips_of_a_model_are_repaired_and_a_text_stays_as_sent(client, argu
 @pytest.mark.parametrize("arguments", [{"most": "1.5"}, {"most": "many"}, {"done": "1"}, {"since": "soon"}], ids=str)
 def test_what_has_no_plain_meaning_is_still_refused(client, arguments):
     assert next(iter(arguments)) in client.error("p_find", **arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "received"),
+    [
+        ({"tags": "a,b", "most": "2", "way": ""}, {"tags": ["a", "b"], "most": 2, "way": None}),
+        ({"tags": '["a,b"]'}, {"tags": ["a,b"]}),
+        ({"way": "UP"}, {"way": "up"}),
+        (
+            {"node": {"name": "a", "below": [{"name": " b "}]}},
+            {"node": {"name": "a", "below": [{"name": "b", "below": []}]}},
+        ),
+        ({"sizes": ["3px", {"width": 4}]}, {"sizes": [{"width": 3}, {"width": 4}]}),
+    ],
+)
+def test_a_form_that_only_the_authors_validator_knows_reaches_it(client, arguments, received):
+    assert client.call("p_tag", **arguments).items() >= received.items()
+    assert client.tools()["p_tag"]["inputSchema"]["properties"]["tags"]["type"] == "array"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"tags": 5}, {"tags": [[]]}, {"way": "Down"}, {"sizes": ["wide"]}, {"most": True, "tags": "a"}],
+    ids=str,
+)
+def test_what_the_authors_validator_does_not_take_is_refused_by_name(client, arguments):
+    assert f"Invalid arguments for p_tag: {next(iter(arguments))}" in client.error("p_tag", **arguments)
+
+
+def test_pydantics_own_validators_leave_the_check_with_the_host():
+    def go(
+        a: pathlib.Path,
+        b: typing.Sequence[int],
+        c: AnyUrl,
+        d: SecretStr,
+        e: collections.deque[int],
+        f: Period,
+        g: enum.Enum("E", "A"),
+    ): ...
+
+    assert "preprocessed" not in ToolFunction(go).describe()
 
 
 def test_a_manifest_schema_means_what_its_author_meant(box, client):
