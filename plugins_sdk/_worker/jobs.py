@@ -102,13 +102,9 @@ class Job:
         reply = reply_with(self.finish(value))
         return reply if len(reply[1]) <= self._limit else (Kind.ERROR, encode_error("too-large", ""))
 
-    def end_if_forked(self) -> None:
-        """A forked child must not answer for its parent, nor live on as a second worker."""
-        if self._sender.is_forked():
-            os._exit(0)
-
     def answer(self, reply: Reply) -> None:
-        self.end_if_forked()
+        if self._sender.is_forked():  # A forked child must not live on as a second worker.
+            os._exit(0)
         self._answer(self, reply)
 
     def notify(self, **notice: Any) -> None:

@@ -86,7 +86,7 @@ class _Worker:
         self._sender = sender
         self._jobs: dict[int, Job] = {}
         self._inbox = Inbox(reading, self._receive, lambda: start_thread(self._stop))
-        self._threads = Threads(self._inbox, is_alone=lambda: len(self._jobs) == 1)
+        self._threads = Threads(self._inbox, is_idle=lambda: not self._jobs)
         self._close_lifespan: Callable[[], Any] | None = None
         change_listeners.append(lambda uri: sender.send(Kind.NOTICE, _NO_REQUEST, as_json({"changed": uri})))
         self._loop: EventLoop | None = None

@@ -1,11 +1,10 @@
 """Runs plain functions, each call on a thread that has nothing else to do, and tells which other threads are busy."""
 
-import inspect
 import sys
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
-from types import FrameType
+from types import CoroutineType, FrameType
 
 from plugins_sdk._results import Reply, reply_to
 from plugins_sdk._worker.inbox import Inbox, Reader
@@ -23,9 +22,8 @@ def start_thread(work: Callable[[], object]) -> None:
 
 def busy_threads() -> frozenset[int]:
     """The pack's threads, without those of a pool that are waiting for work."""
-    if threading.active_count() <= len(_ours):
+    if (frames := sys._current_frames()).keys() <= _ours:
         return frozenset()
-    frames = sys._current_frames()
     return frozenset(ident for ident, frame in frames.items() if ident not in _ours and not _waits_for_work(frame))
 
 
@@ -37,9 +35,9 @@ def _waits_for_work(frame: FrameType) -> bool:
 
 
 class Threads:
-    def __init__(self, inbox: Inbox, is_alone: Callable[[], bool]) -> None:
+    def __init__(self, inbox: Inbox, is_idle: Callable[[], bool]) -> None:
         self._inbox = inbox
-        self._is_alone = is_alone
+        self._is_idle = is_idle
         self._idle: list[SimpleQueue[Job | None]] = []
         self._first: SimpleQueue[Job | None] = SimpleQueue()
         self._first_is_idle = True
@@ -59,13 +57,10 @@ class Threads:
         """Be the thread that gets each call that comes alone, until `stop`."""
         while job := self._first.get():
             reply = _run(job)
-            job.end_if_forked()
-            # Both come before the answer, which lets the next call come.
-            self._first_is_idle = True
-            reads_next = self._inbox.hand_to(Reader.PLAIN, self._is_alone)
+            self._first_is_idle = True  # Before the answer, which lets the next call come.
             job.answer(reply)
             del job, reply
-            if reads_next:
+            if self._inbox.hand_to(Reader.PLAIN, self._is_idle):
                 self._inbox.read_as_plain()
 
     def stop(self) -> None:
@@ -82,7 +77,7 @@ class Threads:
 def _run(job: Job) -> Reply:
     try:
         value = job.run()
-        if inspect.iscoroutine(value):  # An async function behind a plain decorator.
+        if isinstance(value, CoroutineType):  # An async function behind a plain decorator.
             import asyncio
 
             value = asyncio.run(value)

@@ -19,6 +19,7 @@ from pydantic import BaseModel, ValidationError
 
 from runic_mcp.errors import CallError
 from runic_mcp.model import MODERN_VERSION, Caller, Json, Request, Result, nobody_to_ask
+from runic_mcp.server.messages import keeping_nulls
 
 _REPORTS_KEPT = 1024
 _LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
@@ -82,7 +83,7 @@ class Client(Caller):
             raise nobody_to_ask(params)
         question, answer = _QUESTIONS[method]
         try:
-            request: Any = question.model_validate({"method": method, "params": params})
+            request: Any = question.model_validate({"method": method, "params": keeping_nulls(params)})
         except ValidationError as error:
             raise CallError(f"MCP cannot carry this question: {error.errors()[0]['msg']}") from None
         try:
@@ -178,7 +179,7 @@ class Callers:
         handle = secrets.token_urlsafe(24)
         self._parked[handle] = client
         self._start_task(self._expire(handle, client.task))
-        questions = {key: question for key, (question, _) in client.questions.items()}
+        questions = {key: keeping_nulls(question) for key, (question, _) in client.questions.items()}
         return {"resultType": "input_required", "inputRequests": questions, "requestState": handle}
 
     async def _expire(self, handle: str, task: "asyncio.Task[Result]") -> None:
@@ -204,7 +205,7 @@ async def _finish_reports(sender: "asyncio.Task[None]") -> None:
 
 def _can_answer_any(session: ServerSession) -> bool:
     able = session.client_capabilities
-    return bool(able) and any(getattr(able, name) is not None for name in ("elicitation", "sampling", "roots"))
+    return able is not None and (able.elicitation, able.sampling, able.roots) != (None, None, None)
 
 
 def _can_answer(session: ServerSession, method: str, params: Json) -> bool:

@@ -25,15 +25,14 @@ from runic_mcp.model import (
 from runic_mcp.server.callers import Callers, Context
 from runic_mcp.server.changes import Changes
 from runic_mcp.server.listing import Listing
+from runic_mcp.server.messages import keeping_nulls
 from runic_mcp.server.search import SEARCH_TOOLS, call_search_tool
 
 LIST_PATIENCE_SECONDS = 3.0
 
 _COMPARISON_DELAY_SECONDS = 0.03
 _RESOURCE_NOT_FOUND = -32002  # Until 2026-07-28.
-# 2026-07-28 requires these, and the SDK drops them for earlier revisions.
-_COMPLETE = {"resultType": "complete"}
-_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
+_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}  # 2026-07-28 requires it, and the SDK drops it for earlier ones.
 _LISTS: dict[str, Callable[[Listing], Json]] = {
     "tools/list": lambda listing: {"tools": listing.tools},
     "prompts/list": lambda listing: {"prompts": listing.prompts},
@@ -88,7 +87,7 @@ class Handlers:
         self._changes.note_listing()
         if context.method == "tools/list" and context.protocol_version < MODERN_VERSION:
             return {"tools": listing.tools_for_older_clients}
-        return _LISTS[context.method](listing) | _COMPLETE | _NOT_CACHED
+        return _complete_result(context, _LISTS[context.method](listing) | _NOT_CACHED)
 
     async def _call_tool(self, context: Context, _: _Unparsed) -> Json:
         params = context.params or {}
@@ -99,12 +98,12 @@ class Handlers:
         except CallError as error:
             if isinstance(error, UnknownName | ServerError) and not is_search:
                 raise _as_protocol_error(error) from None
-            return error_as_mcp(str(error)) | _COMPLETE
+            return _complete_result(context, error_as_mcp(str(error)))
         if not isinstance(result, Result):
             return result
         if not isinstance(result.structured, dict | None) and context.protocol_version < MODERN_VERSION:
             result = result._replace(structured={"result": result.structured})
-        return result.as_mcp() | _COMPLETE
+        return _complete_result(context, result.as_mcp())
 
     async def _send_search(self, request: Request, caller: Caller, size: int) -> Result:
         return await call_search_tool(self._host, self.listing, request, caller, size)
@@ -119,7 +118,9 @@ class Handlers:
                 raise _as_protocol_error(error) from None
             code = types.INVALID_PARAMS if context.protocol_version >= MODERN_VERSION else _RESOURCE_NOT_FOUND
             raise MCPError(code, str(error), {"uri": str(params.uri)}) from None
-        return result.as_mcp(READ_RESOURCE) | _COMPLETE | _NOT_CACHED if isinstance(result, Result) else result
+        if not isinstance(result, Result):
+            return result
+        return _complete_result(context, result.as_mcp(READ_RESOURCE) | _NOT_CACHED)
 
     async def _get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> Json:
         try:
@@ -127,7 +128,7 @@ class Handlers:
             result = await self._callers.run(context, self._host.send, request)
         except CallError as error:
             raise _as_protocol_error(error) from None
-        return result.as_mcp(GET_PROMPT) | _COMPLETE if isinstance(result, Result) else result
+        return _complete_result(context, result.as_mcp(GET_PROMPT)) if isinstance(result, Result) else result
 
     async def _complete(self, context: Context, params: types.CompleteRequestParams) -> Json:
         others = (params.context and params.context.arguments) or {}
@@ -137,7 +138,11 @@ class Handlers:
             result = await self._host.send(Request(COMPLETE, name, arguments, uri), Caller())
         except CallError as error:
             raise _as_protocol_error(error) from None
-        return {"completion": result.value} | ({"_meta": result.meta} if result.meta else {}) | _COMPLETE
+        return _complete_result(context, {"completion": result.value} | ({"_meta": result.meta} if result.meta else {}))
+
+
+def _complete_result(context: Context, result: Json) -> Json:
+    return result if context.protocol_version < MODERN_VERSION else keeping_nulls(result) | {"resultType": "complete"}
 
 
 def _meta_of(context: Context) -> Json | None:

@@ -1,14 +1,21 @@
 """Serves one client over stdio until it leaves."""
 
 import asyncio
-from collections.abc import Callable, Container
+from collections.abc import Awaitable, Callable, Container, Mapping
+from functools import cached_property
 from typing import Any
 
+from mcp import MCPError
 from mcp.server import NotificationOptions, Server
-from mcp.server.runner import serve_loop
+from mcp.server.connection import Connection, NotifyOnlyOutbound
+from mcp.server.runner import ServerRunner, serve_loop
+from mcp.shared.dispatcher import DispatchContext
+from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from runic_mcp import __version__
 from runic_mcp.host import Host
+from runic_mcp.model import Json
 from runic_mcp.server.changes import Changes
 from runic_mcp.server.front import Front
 from runic_mcp.server.handlers import Handlers
@@ -19,6 +26,13 @@ SERVER_NAME = "runic"
 NOTIFICATIONS = NotificationOptions(tools_changed=True, prompts_changed=True, resources_changed=True)
 
 _CLIENT_POLL_SECONDS = 1.0
+
+
+class _Server(Server[Any]):
+    @cached_property
+    def server_info_stamp(self) -> dict[str, Any]:
+        """The SDK would copy it for each 2026-07-28 result, and nothing here changes one."""
+        return super().server_info_stamp
 
 
 async def serve(host: Host, search: bool, front: Front, stopping: asyncio.Event) -> None:
@@ -32,15 +46,38 @@ async def serve(host: Host, search: bool, front: Front, stopping: asyncio.Event)
     try:
         while True:
             options = server.create_initialization_options(NOTIFICATIONS)
-            if await stdio.opens_with_handshake():  # `run` would pass every message through one more task.
-                await serve_loop(server, stdio, stdio, lifespan_state={}, init_options=options)
-            else:
-                await server.run(stdio, stdio, options)
+            # `run` tells the era itself, but then passes every message through one more task.
+            match await stdio.opening_era():
+                case "handshake":
+                    await serve_loop(server, stdio, stdio, lifespan_state={}, init_options=options)
+                case "modern":
+                    await _serve_modern(server, stdio)
+                case None:
+                    await server.run(stdio, stdio, options)
             if not stdio.starts_again():
                 break
     finally:
         await stdio.close()
         recorder.save()
+
+
+async def _serve_modern(server: Server[Any], stdio: Stdio) -> None:
+    """Each 2026-07-28 request says who the client is, and so is a connection of its own to the SDK."""
+    dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(stdio, stdio)
+    outbound = NotifyOnlyOutbound(dispatcher)
+
+    def answer(context: DispatchContext[Any], method: str, params: Mapping[str, Any] | None) -> Awaitable[Json]:
+        route = classify_inbound_request({"method": method, "params": params})
+        if isinstance(route, InboundLadderRejection):
+            raise MCPError(route.code, route.message, route.data)
+        client = route.protocol_version, route.client_info, route.client_capabilities
+        runner = ServerRunner(server, Connection.from_envelope(*client, outbound=outbound), {})
+        return runner.on_request(context, method, params)
+
+    async def ignore(*_: object) -> None:
+        """This revision's clients only send cancellations, and the dispatcher has acted on those."""
+
+    await dispatcher.run(answer, ignore)
 
 
 async def _take_over(host: Host, search: bool, front: Front) -> tuple[Server[Any], Stdio, Recorder]:
@@ -55,7 +92,7 @@ async def build_server(host: Host, search: bool, answered: Container[object] = (
     changes = Changes(host)
     handlers = Handlers(host, changes, search, answered)
     instructions = (await handlers.listing()).instructions or None
-    server: Server[Any] = Server(
+    server = _Server(
         SERVER_NAME, version=__version__, instructions=instructions, on_subscriptions_listen=changes.listen
     )
     server.middleware.clear()  # Tracing costs time on every call, and the host has no exporter.

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import anyio
 from mcp import types
@@ -21,7 +21,7 @@ from runic_mcp.process.lines import Line, LineSplitter
 from runic_mcp.process.pipes import PipeReader, PipeWriter
 from runic_mcp.process.streams import MessageStream
 from runic_mcp.server.front import Handover
-from runic_mcp.server.messages import Refused, encode_line, parse_line, split_batch
+from runic_mcp.server.messages import Refused, encode_line, has_envelope, parse_line, split_batch
 from runic_mcp.server.recorder import Recorder
 
 FINISH_SECONDS = 3.0
@@ -52,7 +52,7 @@ class Stdio(MessageStream[SessionMessage | Exception]):
         self._version: str | None = None
         """The revision that `initialize` asked for, or "" after an opening without it."""
         self._must_start_again = False
-        self._first: SessionMessage | Exception | None = None
+        self._first: SessionMessage | None = None
         self._batches: dict[types.RequestId, _Batch] = {}
         self._has_room = has_room
         self._loop = asyncio.get_running_loop()
@@ -83,11 +83,14 @@ class Stdio(MessageStream[SessionMessage | Exception]):
         again, self._must_start_again = self._must_start_again, False
         return again
 
-    async def opens_with_handshake(self) -> bool:
-        """Wait for the first message, and tell whether it is `initialize`. `receive` still gives it."""
+    async def opening_era(self) -> Literal["handshake", "modern"] | None:
+        """Wait for the first message, and give its era if it is a request that tells. `receive` still gives it."""
         with suppress(anyio.EndOfStream):
             self._first = await self.receive()
-        return bool(self._version)
+        if self._version:
+            return "handshake"
+        request = self._first and self._first.message
+        return "modern" if isinstance(request, types.JSONRPCRequest) and has_envelope(request.params) else None
 
     def has_reader(self) -> bool:
         return self._output.has_reader()
@@ -104,7 +107,7 @@ class Stdio(MessageStream[SessionMessage | Exception]):
         for descriptor, blocking in self._was_blocking.items():
             os.set_blocking(descriptor, blocking)
 
-    async def receive(self) -> SessionMessage | Exception:
+    async def receive(self) -> SessionMessage:
         if first := self._first:
             self._first = None
             return first

@@ -11,7 +11,7 @@ from runic_mcp.backends.server.listing import own_names
 from tests.support.servers import log_of, tool
 from tests.support.waiting import eventually
 
-META = {"example.com/trace": {"id": 7, "parent": None}}
+META = {"example.com/trace": {"id": 7, "parent": None}, "example.com/unset": None}
 NOTES = {"annotations": {"audience": ["user"], "priority": 0.5}, "_meta": META}
 BLOCKS = [
     {"type": "text", "text": "é\u2028😀"} | NOTES,
@@ -46,8 +46,8 @@ def test_blocks_progress_and_meta_pass_between_any_two_eras(scripted, clients, m
         assert client.refusal("tools/call", name=f"{server.id}_do", arguments={"reply": {"error": error}}) == error
 
 
-def test_every_page_of_every_list_is_served_as_it_was_listed(scripted, client, modern_server):
-    server = scripted(modern=modern_server, page=2)
+def test_every_page_of_every_list_is_served_as_it_was_listed(scripted, clients, modern_client, modern_server):
+    server, client = scripted(modern=modern_server, page=2), clients(modern_client)
     schema = {"type": "object", "properties": {"a": {"$ref": "#/$defs/a", "default": None}}, "$defs": {"a": {}}}
     labels = {"title": "T", "description": "D", "icons": [{"src": "data:,"}], "_meta": META}
     tools = [tool(f"t{n}", inputSchema=schema, outputSchema=schema, **labels) for n in range(5)]

@@ -82,6 +82,16 @@ def test_the_answer_reaches_the_server_and_an_older_tool_runs_once(pair, modern_
     assert states == ([None, "own"] if modern_server else [None])
 
 
+def test_the_meta_of_a_question_and_of_its_answer_pass_whole(scripted, clients, modern_client, modern_server):
+    meta = {"_meta": {"example.com/trace": 7, "example.com/unset": None}}
+    method, question, answer = PASSED_ON["sampling"]
+    question = question | {"messages": [question["messages"][0] | meta]}
+    question |= {} if modern_client else meta  # 2026-07-28 has no place for it.
+    server, steps = scripted(modern=modern_server).mount({"sampling": True}), {"method": method, "ask": question}
+    reply, (asked,) = clients(modern_client).converse({"name": f"{server.id}_do", "arguments": steps}, answer | meta)
+    assert (asked, value_of(reply)) == (question, answer | meta)
+
+
 def test_a_question_skips_a_call_that_began_earlier(pair, tmp_path):
     client, server = pair
     (quiet,) = held_calls(client, server, {"after": str(tmp_path / "gate")})

@@ -81,7 +81,7 @@ class Questions:
                 task.cancel()
 
     async def from_older_server(self, method: str, context: object, params: Any = None) -> Any:
-        question = params.model_dump(by_alias=True, mode="json", exclude_none=True) if params else {}
+        question = params.model_dump(by_alias=True, mode="json", exclude_unset=True) if params else {}
         try:
             call = await (self._any_call() if method == "roots/list" else self._call_that_asked())
             await checkpoint_if_cancelled()  # Once it is withdrawn, its own call may have ended, and left another.
