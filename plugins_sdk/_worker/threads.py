@@ -22,8 +22,9 @@ def start_thread(work: Callable[[], object]) -> None:
 
 def busy_threads() -> frozenset[int]:
     """The pack's threads, without those of a pool that are waiting for work."""
-    if (frames := sys._current_frames()).keys() <= _ours:
+    if threading.active_count() <= len(_ours):
         return frozenset()
+    frames = sys._current_frames()
     return frozenset(ident for ident, frame in frames.items() if ident not in _ours and not _waits_for_work(frame))
 
 
