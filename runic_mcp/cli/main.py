@@ -114,7 +114,7 @@ def mcp(context: click.Context) -> None:
     A package is a folder with a program, a Python pack, or an MCP server that you have mounted.
     """
     if context.invoked_subcommand == "serve":
-        gc.set_threshold(20_000)
+        gc.set_threshold(20_000)  # Above what a burst of calls holds at once, which is no garbage.
     else:  # A command ends before its garbage matters.
         gc.set_threshold(200_000)
         context.call_on_close(gc.freeze)
