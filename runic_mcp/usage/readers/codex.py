@@ -49,7 +49,7 @@ _KEY = b'"rate_limits"'
 _NO_VALUE = (b":null", b": null")
 
 _FIRST_BLOCK_BYTES = 8 * 1024
-_BLOCK_BYTES = 256 * 1024
+_BLOCK_BYTES = 64 * 1024
 _LONG_SEARCH_BYTES = 2**20
 _MAX_LINE_BYTES = 16 * 1024
 
@@ -302,7 +302,7 @@ def limit_lines_backwards(path: str, end: int | None = None) -> Iterator[tuple[i
     descriptor = os.open(path, os.O_RDONLY)
     try:
         end = os.fstat(descriptor).st_size if end is None else end
-        block, key_length = bytearray(_FIRST_BLOCK_BYTES), len(_KEY)
+        block, key_length, long_search_at = bytearray(_FIRST_BLOCK_BYTES), len(_KEY), end - _LONG_SEARCH_BYTES
         while end > 0:
             start = max(0, end - len(block))
             before = os.preadv(descriptor, [memoryview(block)[: end - start]], start)
@@ -314,8 +314,9 @@ def limit_lines_backwards(path: str, end: int | None = None) -> Iterator[tuple[i
                         yield end, line
             # Blocks overlap, so that a key on the border is whole in the next.
             end = start and min(end, start + key_length - 1)
-            if len(block) != _BLOCK_BYTES:  # One buffer serves all further reads, which saves fresh pages.
-                block = bytearray(_BLOCK_BYTES)
+            # A larger buffer takes fewer reads, but its fresh pages only pay in a long search.
+            if len(block) != (size := _BLOCK_BYTES * (4 if end < long_search_at else 1)):
+                block = bytearray(size)
     finally:
         os.close(descriptor)
 
