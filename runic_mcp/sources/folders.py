@@ -83,7 +83,8 @@ class FolderScanner:
         def current(path: str, source: str, found_at: str) -> Found:
             known = previous.get((path, source))
             is_in_place = source == DISCOVERED or os.path.realpath(path) == path
-            if known and is_in_place and f"{found_at}/{MANIFEST_NAME}" in known.files and is_current(known):
+            is_same = known and is_in_place and f"{found_at}/{MANIFEST_NAME}" in known.files
+            if known and is_same and (self._saved.is_current or is_current(known)):
                 return known
             return read_folder(path, source, found_at)
 

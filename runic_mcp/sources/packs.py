@@ -34,10 +34,14 @@ class PackScanner:
         self._last = saved if (saved := self._saved.scan) and all(pack.program for pack in saved.found) else None
 
     def scan(self, consent: Consent) -> Scan:
-        if not (self._last and unchanged(self._last.watched_paths) and all(map(is_current, self._last.found))):
+        if not self._last or not (self._saved.is_current or _is_current(self._last)):
             self._last = _find_packs(self._home)
         self._saved.update(self._last)
         return self._last
+
+
+def _is_current(scan: Scan) -> bool:
+    return unchanged(scan.watched_paths) and all(map(is_current, scan.found))
 
 
 def _find_packs(home: Home) -> Scan:

@@ -14,7 +14,7 @@ from runic_mcp.errors import RunicError
 from runic_mcp.model import Found, Stamps, Tool
 from runic_mcp.sources import Scan
 from runic_mcp.sources.python_code import host_import_path
-from runic_mcp.store.files import identity, is_settled, write_atomically
+from runic_mcp.store.files import identity, is_settled, unchanged, write_atomically
 from runic_mcp.store.home import Home
 
 _HOST = os.path.dirname(os.path.dirname(__file__))
@@ -23,7 +23,7 @@ _CODE_FOLDERS = ("", "sources", "schemas", "store")
 
 
 class SavedScan:
-    """The source still compares the stamps. This also notices a change that leaves a stamp as it was."""
+    """After a change the source compares stamps. This also notices a change that leaves a stamp as it was."""
 
     def __init__(self, home: Home, name: str, worth_saving: int) -> None:
         """Fewer packages than `worth_saving` are read about as quickly as a saved scan."""
@@ -34,16 +34,19 @@ class SavedScan:
         self._path = home.cache / "scans" / f"{name}.{zlib.crc32(launch.encode()):08x}"
         self._key = repr([launch, _code_identity(), *map(identity, host_import_path())]).encode()
         self._started_ns: int | None = time.time_ns()
+        self.is_current = False
+        """Until the first `update`, whether none of the scan's files has changed, so that no stamp need be taken."""
         self.scan = self._read()
 
     def update(self, scan: Scan) -> None:
         """Only a process's first scan is saved, since only then is it known when each file was last looked at."""
         started_ns, self._started_ns = self._started_ns, None
-        saved, self.scan = self.scan, None
+        saved, self.scan, self.is_current = self.scan, None, False
         if started_ns is None or saved == scan or len(scan.found) < self._worth_saving or not self._home.root.is_dir():
             return
-        identities = {path: identity(path) for path in _stamps_of(scan)}
-        if all(is_settled(known, started_ns) for known in identities.values()):
+        stamps = _stamps_of(scan)
+        identities = {path: identity(path) for path in stamps}
+        if all(is_settled(known, started_ns) for known in identities.values()) and unchanged(stamps):
             content = pickle.dumps((identities, scan._replace(found=list(map(_with_packed_tools, scan.found)))))
             with suppress(RunicError):
                 write_atomically(self._path, self._checksum(content) + content)
@@ -53,7 +56,9 @@ class SavedScan:
             data = memoryview(self._path.read_bytes())
             if data[:4] == self._checksum(data[4:]):
                 identities, scan = pickle.loads(data[4:])
-                if all(_stamp_tells(known, identity(path)) for path, known in identities.items()):
+                before, now = list(identities.values()), list(map(identity, identities))
+                self.is_current = before == now
+                if self.is_current or all(map(_stamp_tells, before, now)):
                     return Scan(*scan)
         return None
 
