@@ -1,6 +1,6 @@
 """A Python function that a client can run: JSON arguments become its types, and its result JSON by its annotation.
 
-pydantic is imported on first use, because a worker's start-up is part of a pack's first call.
+pydantic and its core are imported on first use, because a worker's start-up is part of a pack's first call.
 """
 
 import inspect
@@ -12,8 +12,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NotRequired, cast
-
-from pydantic_core import PydanticSerializationError, SchemaValidator, ValidationError, core_schema, to_jsonable_python
 
 from plugins_sdk._context import Context
 from plugins_sdk._markers import options_of
@@ -35,6 +33,7 @@ from plugins_sdk._values import Block, Json, Message, ToolResult
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+    from pydantic_core import SchemaValidator, ValidationError
 
 _PLAIN_TYPES = (str, int, float, bool)
 _PLAIN_DEFAULTS = (*_PLAIN_TYPES, type)  # The mark for no default is a class.
@@ -63,14 +62,22 @@ class Function:
 
     def call(self, given: Json, context: Context) -> Any:
         """Run the function. An async one returns its coroutine."""
-        arguments = self._converted(given)
+        arguments = dict(given) if self._fits_exactly(given) else self._converted(given)
         if self._extra == "allow" and (bound := bound_names_of(self._function) & arguments.keys()):
             raise ArgumentError(f"it takes no argument {min(bound)}")
         for name in self._context_parameters:
             arguments[name] = context
         return self._function(**arguments)
 
+    def _fits_exactly(self, given: Json) -> bool:
+        """Whether each argument has the very type of its plain parameter, so that there is nothing to convert."""
+        if (plain := self._plain_types) is None or not self._required <= given.keys():
+            return False
+        return list(map(plain.get, given)) == list(map(type, given.values()))
+
     def _converted(self, given: Json) -> Json:
+        from pydantic_core import ValidationError
+
         try:
             # Never strict, which would ask for a date or a tuple where JSON has only text and lists.
             arguments: Json = self._validator.validate_python(given, strict=False)
@@ -175,15 +182,26 @@ class Function:
         return "allow" if has_rest else "forbid"
 
     @cached_property
+    def _required(self) -> set[str]:
+        return {parameter.name for parameter in self._parameters if parameter.default is parameter.empty}
+
+    @cached_property
+    def _plain_types(self) -> dict[str, type] | None:
+        """The type of each parameter, if all are plain."""
+        if all(p.annotation in _PLAIN_TYPES and isinstance(p.default, _PLAIN_DEFAULTS) for p in self._parameters):
+            return {parameter.name: parameter.annotation for parameter in self._parameters}
+        return None
+
+    @cached_property
     def _validator(self) -> "SchemaValidator | TypeAdapter[Json]":
         """Plain parameters need only pydantic's core, which makes a worker quicker to start and smaller."""
-        if not all(p.annotation in _PLAIN_TYPES and isinstance(p.default, _PLAIN_DEFAULTS) for p in self._parameters):
+        from pydantic_core import SchemaValidator, core_schema
+
+        if self._plain_types is None:
             return self._arguments
         fields = {
-            p.name: core_schema.typed_dict_field(
-                cast(Any, {"type": p.annotation.__name__}), required=p.default is p.empty
-            )
-            for p in self._parameters
+            name: core_schema.typed_dict_field(cast(Any, {"type": kind.__name__}), required=name in self._required)
+            for name, kind in self._plain_types.items()
         }
         return SchemaValidator(core_schema.typed_dict_schema(fields, extra_behavior=self._extra))
 
@@ -211,6 +229,7 @@ class Function:
     def _documented(self) -> tuple[str, JsonSchema]:
         """The description, and the schema of the arguments."""
         from pydantic import PydanticUserError
+        from pydantic_core import PydanticSerializationError, to_jsonable_python
 
         from plugins_sdk._annotations import has_secret_type
         from plugins_sdk._inlining import for_strict_clients, holds_secret, schema_generator
@@ -240,7 +259,7 @@ class Function:
         return "\n".join([text, *strays]).strip(), for_strict_clients(schema)
 
 
-def _blanks_as_none(given: Json, error: ValidationError) -> Json:
+def _blanks_as_none(given: Json, error: "ValidationError") -> Json:
     """A copy with None for each empty text that could not be parsed, at any depth."""
     arguments: Json = json.loads(json.dumps(given))
     for problem in error.errors():

@@ -4,10 +4,9 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any, NamedTuple
-
-from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from plugins_sdk._channel import Kind, encode_error
 from plugins_sdk._values import Block, Json, ToolError
@@ -15,7 +14,6 @@ from plugins_sdk._values import Block, Json, ToolError
 Reply = tuple[Kind, bytes]
 
 _ERROR_CHARACTERS = 64_000
-_NOT_JSON = TypeError, ValueError, RecursionError, PydanticSerializationError
 
 
 class Fault(Exception):
@@ -67,7 +65,15 @@ def _as_json_value(value: object) -> Any:
         return from_data_library(value)
     if type(value).__name__ == "NaTType":
         return None
-    return to_jsonable_python(value, by_alias=True, fallback=from_data_library)
+    return _pydantic_encoder()(value)
+
+
+@cache
+def _pydantic_encoder() -> Callable[[object], Any]:
+    """Imported late, since most results are plain, and it adds a quarter to a worker's start."""
+    from pydantic_core import to_jsonable_python
+
+    return partial(to_jsonable_python, by_alias=True, fallback=from_data_library)
 
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_json_value)
@@ -76,7 +82,7 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(","
 def as_json(value: object) -> bytes:
     try:
         return _ENCODER.encode(value).encode()
-    except _NOT_JSON:
+    except (TypeError, ValueError, RecursionError):
         try:  # Slower, but it takes keys such as dates, and says where a value is that JSON cannot hold.
             return _ENCODER.encode(_made_plain(value, "")).encode()
         except RecursionError:
@@ -95,7 +101,7 @@ def _made_plain(value: Any, path: str) -> Any:
         if isinstance(value, str):
             value.encode()
         return value if isinstance(value, str | int | float | None) else _made_plain(_as_json_value(value), path)
-    except (TypeError, ValueError, PydanticSerializationError) as error:
+    except (TypeError, ValueError) as error:
         reason = "it holds a lone surrogate, which is not valid text" if isinstance(error, UnicodeError) else error
         place = f" at {path.removeprefix('.')}" if path else ""
         raise Fault(f"the result is not JSON{place}: {reason}") from None

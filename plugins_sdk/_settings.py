@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pydantic_core import to_jsonable_python
-
 from plugins_sdk._results import Fault
 
 
@@ -74,6 +72,8 @@ def read_settings(model: Any, package_id: str) -> Settings:
 
 def _as_typed(default: object) -> str | None:
     """A default as the user would give it to `set`."""
+    from pydantic_core import to_jsonable_python
+
     value = to_jsonable_python(default, serialize_unknown=True)
     return value if value is None or isinstance(value, str) else json.dumps(value)
 

@@ -6,9 +6,10 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from pydantic_core import ValidationError
+if TYPE_CHECKING:
+    from pydantic_core import ValidationError
 
 _PARAMETER_SECTIONS = re.compile(
     r"^(?:Args|Arguments|Parameters|Params):[ \t]*\n(?:(?:[ \t]*\n)*[ \t]+\S.*\n)+"  # Google
@@ -164,6 +165,6 @@ def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     return re.sub(r"\n{3,}", "\n\n", text).strip(), notes
 
 
-def list_problems(error: ValidationError) -> str:
+def list_problems(error: "ValidationError") -> str:
     """pydantic's findings without the values, which may be long or secret."""
     return "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()[:10])

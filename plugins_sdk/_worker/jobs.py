@@ -1,12 +1,11 @@
 """One request to the worker, from its frame to its reply."""
 
 import itertools
+import math
 import os
 import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
-
-from pydantic_core import to_json
 
 from plugins_sdk._channel import AFTER_CALL, BEFORE_CALL, BEFORE_READ, Frame, Kind, encode_error, encode_frame
 from plugins_sdk._context import FORGOTTEN_AWAIT
@@ -108,7 +107,7 @@ class Job:
         self._answer(self, reply)
 
     def notify(self, **notice: Any) -> None:
-        self._sender.send(Kind.NOTICE, self.request_id, to_json(notice, inf_nan_mode="null"))
+        self._sender.send(Kind.NOTICE, self.request_id, as_json(notice))
 
     def _find(self, functions: Mapping[str, T], request: Json) -> T:
         self._limit = request["limit"]
@@ -117,8 +116,9 @@ class Job:
         return functions[request["name"]]
 
     def _report(self, done: float, total: float | None, message: str | None) -> None:
-        if done - done == 0:  # A report of NaN or infinity is not worth failing the call for.
-            self.notify(progress=[done, total, message])
+        if math.isfinite(done):  # A report of NaN or infinity is not worth failing the call for.
+            text = message and message.encode(errors="replace").decode()
+            self.notify(progress=[done, total if total is not None and math.isfinite(total) else None, text])
 
     def _report_child(self, pid: int) -> None:
         self.notify(child=pid)

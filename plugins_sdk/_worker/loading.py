@@ -56,6 +56,8 @@ def _innermost_place(stack: traceback.StackSummary) -> str:
 
 
 def _import_file(path: str) -> object:
+    import pydantic_core  # noqa: F401 - First, since a file such as numbers.py in the folder would hide what it imports.
+
     sys.path.insert(0, os.path.dirname(path))
     # Under its own name, multiprocessing can import it again.
     name = os.path.splitext(os.path.basename(path))[0]

@@ -230,3 +230,36 @@ def test_a_worker_with_a_lifespan_keeps_its_state_however_long_it_is_idle(box):
         return first.value, (await host.send(Request("tools/call", "p_pid", {}), Caller())).value
 
     assert len(set(run_with_host(Catalog(box.home), call_twice))) == 1
+
+
+SMALL_PACK = """
+import sys
+from plugins_sdk import Context, hookimpl
+
+def loaded(): return [name for name in ("asyncio", "pydantic_core") if name in sys.modules]
+def plain(count: int, ctx: Context, size: float = 0.5):
+    ctx.progress(1, float("inf"), "half \\ud83d")
+    return [repr(count), repr(size), *loaded()]
+async def later(): return loaded()
+
+@hookimpl
+def runic_tools(): return [plain, later]
+"""
+
+
+def test_a_worker_imports_only_what_its_calls_have_needed(box):
+    box.pack("p", "")
+    (box.site / "runic_p.py").write_text(SMALL_PACK)
+    box.run("enable", "p")
+    client = box.serve()
+    client.ask("tools/call", {"name": "p_plain", "arguments": {"count": 1}, "_meta": {"progressToken": 1}})
+    assert client.noticed("notifications/progress") == [{"progressToken": 1, "progress": 1, "message": "half ?"}]
+    assert client.call("p_plain", count=1, size=2.5) == ["1", "2.5"]
+    assert client.call("p_later") == ["asyncio"]
+    assert client.call("p_plain", count=1.0, size=2) == ["1", "2.0", "asyncio", "pydantic_core"]
+
+
+def test_a_folders_module_may_be_named_like_one_that_pydantic_needs(box):
+    (box.folder("p", module="numbers.py") / "numbers.py").write_text(SMALL_PACK)
+    box.run("enable", "p")
+    assert box.serve().call("p_plain", count=1, size=2)[:2] == ["1", "2.0"]
