@@ -388,6 +388,9 @@ class Caller:
         """As the log names it."""
         return "runic"
 
+    def wants_progress(self) -> bool:
+        return False
+
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         return
 

@@ -30,8 +30,11 @@ class Terminal(Caller, ExitStack[None]):
     def name(self) -> str:
         return "terminal"
 
+    def wants_progress(self) -> bool:
+        return sys.stderr.isatty()
+
     def progress(self, done: float, total: float | None, message: str | None) -> None:
-        if not sys.stderr.isatty():
+        if not self.wants_progress():
             return
         from rich import progress
 

@@ -212,6 +212,9 @@ class _Relay(Caller):
         self._deadline = deadline
         self._hide_text = hide_text
 
+    def wants_progress(self) -> bool:
+        return self._caller.wants_progress()
+
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         # Guards do not see progress, so its text would be a way around them.
         shown = None if self._hide_text or message is None else self._instance.secrets().mask(message)

@@ -49,8 +49,11 @@ class Client(Caller):
         params = self.context.session.client_params
         return params.client_info.name if params else ""
 
+    def wants_progress(self) -> bool:
+        return "progress_token" in (self.context.meta or ())
+
     def progress(self, done: float, total: float | None, message: str | None) -> None:
-        if done > self._last and "progress_token" in (self.context.meta or ()):
+        if done > self._last and self.wants_progress():
             self._last = done
             self._report(lambda session: session.report_progress(done, total, message))
 

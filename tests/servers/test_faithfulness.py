@@ -38,6 +38,7 @@ def test_blocks_progress_and_meta_pass_between_any_two_eras(scripted, clients, m
 
     client.ask("tools/call", {"name": f"{server.id}_echo", "_meta": META})
     assert server.received("tools/call")[-1]["params"]["_meta"].items() >= META.items()
+    assert modern_server or server.received("tools/call")[-1]["params"]["_meta"] == META
 
     failure = {"content": BLOCKS[:2], "isError": True, "_meta": META}
     assert without_envelope(client.result(f"{server.id}_do", reply={"result": failure})) == failure

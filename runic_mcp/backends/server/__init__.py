@@ -215,7 +215,9 @@ class _Session:
 
     async def _converse(self, request: Request, token: int, caller: Caller) -> Json:
         """Send the request, and answer a 2026-07-28 server's questions until it gives a result."""
-        params = self._params_of(request) | {"_meta": {**(request.meta or {}), "progressToken": token}}
+        params = self._params_of(request) | {"_meta": dict(request.meta or {})}
+        if self.is_modern or caller.wants_progress():  # `_around_request` finds the caller by it, too.
+            params["_meta"]["progressToken"] = token
         answers: Json = {}
         for _ in range(_ROUNDS):
             result = await self._request(request.method, params | answers)
@@ -256,22 +258,22 @@ class _Session:
             "context": {"arguments": request.arguments["others"]},
         }
 
-    async def _request(self, method: str, params: Json) -> Json:
-        result: Json = await self._client.send_request(_AnyRequest(method=method, params=params), _AS_IT_IS)
-        return result
+    def _request(self, method: str, params: Json) -> Awaitable[Json]:
+        return self._client.send_request(_AnyRequest(method=method, params=params), _AS_IT_IS)
 
-    async def _around_request(self, method: str, params: Mapping[str, Any], send: _Send) -> Json:
-        """Sees each result before the SDK checks it."""
+    def _around_request(self, method: str, params: Mapping[str, Any], send: _Send) -> Awaitable[Json]:
+        """Sees a result before the SDK checks it. It is no coroutine, since each one adds time to every call."""
         meta = params.get("_meta", {})
         if self.is_modern and (caller := self._callers.get(meta.get("progressToken"))):
             key = f"{_OWN_META}clientCapabilities"  # A list may not depend on them, but a call may.
             meta[key] = {name: value for name, value in meta[key].items() if not caller.lacks(name)}
+        return self._adapted(method, send) if method.endswith("/list") or "task" in params else send()
+
+    async def _adapted(self, method: str, send: _Send) -> Json:
         result = await send()
-        if method.endswith("/list"):
-            return repair_listing(method, result, self.is_modern, self._left_out)
-        if method == CALL_TOOL and "task" in params and "task" in result:
-            return await self._result_of_task(result["task"]["taskId"])
-        return result
+        if method == CALL_TOOL:
+            return await self._result_of_task(result["task"]["taskId"]) if "task" in result else result
+        return repair_listing(method, result, self.is_modern, self._left_out)
 
     async def _result_of_task(self, task_id: str) -> Json:
         """For a tool that runs only as a task. Our clients see an ordinary call."""
@@ -348,9 +350,9 @@ class _Dispatcher(JSONRPCDispatcher[Any]):
         super().__init__(*transport.streams)
         self._around_request = around
 
-    async def send_raw_request(self, method: str, params: Mapping[str, Any] | None, *rest: Any, **more: Any) -> Json:
+    def send_raw_request(self, method: str, params: Mapping[str, Any] | None, *rest: Any, **more: Any) -> Any:
         send = partial(super().send_raw_request, method, params, *rest, **more)
-        return await self._around_request(method, params or {}, send)
+        return self._around_request(method, params or {}, send)
 
 
 class _AnyRequest(types.Request[Any, str]):
