@@ -62,17 +62,20 @@ async def serve(host: Host, search: bool, front: Front, stopping: asyncio.Event)
 
 
 async def _serve_modern(server: Server[Any], stdio: Stdio) -> None:
-    """Each 2026-07-28 request says who the client is, and so is a connection of its own to the SDK."""
+    """Each 2026-07-28 request says who the client is. The SDK's runner is kept for as long as that stays the same."""
     dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(stdio, stdio)
-    outbound = NotifyOnlyOutbound(dispatcher)
+    last: tuple[object, ServerRunner[Any]] | None = None
 
     def answer(context: DispatchContext[Any], method: str, params: Mapping[str, Any] | None) -> Awaitable[Json]:
+        nonlocal last
         route = classify_inbound_request({"method": method, "params": params})
         if isinstance(route, InboundLadderRejection):
             raise MCPError(route.code, route.message, route.data)
         client = route.protocol_version, route.client_info, route.client_capabilities
-        runner = ServerRunner(server, Connection.from_envelope(*client, outbound=outbound), {})
-        return runner.on_request(context, method, params)
+        if not last or last[0] != client:
+            connection = Connection.from_envelope(*client, outbound=NotifyOnlyOutbound(dispatcher))
+            last = client, ServerRunner(server, connection, {})
+        return last[1].on_request(context, method, params)
 
     async def ignore(*_: object) -> None:
         """This revision's clients only send cancellations, and the dispatcher has acted on those."""

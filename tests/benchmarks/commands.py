@@ -67,7 +67,7 @@ def compare_commands(boxes):
         for name, home in boxes.items()
         if line.split()[0] not in lacking[name]
     }
-    figures = in_turn(runs, 5, shuffled=False)
+    figures = in_turn(runs, 9, shuffled=False)
     rows = {line: {name: figures[line, name] for name in boxes if (line, name) in figures} for line in COMMANDS}
     rows["doctor"] = in_turn(each(boxes, lambda home: home.time("doctor")), 1)
 

@@ -165,3 +165,31 @@ def test_a_request_of_the_new_era_is_refused_after_a_handshake(box):
     client = box.serve()
     assert client.refusal("tools/list", _meta=MODERN_ENVELOPE)["code"] == -32600
     assert "p_echo" in client.tools()
+
+
+def test_each_request_of_the_new_era_is_answered_as_the_sdks_own_loop_would(box):
+    """After an opening notification, the SDK's loop tells the era."""
+    own = "io.modelcontextprotocol/"
+    requests = [
+        ("tools/call", MODERN_ENVELOPE),
+        ("tools/call", MODERN_ENVELOPE | {f"{own}clientInfo": {"name": "other", "version": "2"}}),
+        ("tools/call", MODERN_ENVELOPE | {f"{own}clientCapabilities": {"elicitation": {}}}),
+        ("tools/call", MODERN_ENVELOPE | {f"{own}clientCapabilities": 7}),
+        ("tools/call", MODERN_ENVELOPE | {f"{own}protocolVersion": "2099-01-01"}),
+        ("tools/call", {f"{own}protocolVersion": "2026-07-28"}),
+        ("tools/call", {}),
+        *((method, MODERN_ENVELOPE) for method in ("server/discover", "ping", "made/up", "logging/setLevel")),
+    ]
+    box.folder("f")
+    box.run("enable", "f")
+
+    def replies(opening):
+        process = box.start("serve", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        lines = [encode(method, {"name": "f_run", "_meta": meta}, n) for n, (method, meta) in enumerate(requests)]
+        output, _ = process.communicate(opening + b"".join(lines), timeout=60)
+        return sorted(map(json.loads, output.splitlines()), key=lambda reply: reply["id"])
+
+    ours = replies(b"")
+    assert len(ours) == len(requests)
+    assert ours == replies(encode("notifications/cancelled", {"requestId": "none"}))
+    assert box.run("logs", "f").stdout.count("from other") == 2
