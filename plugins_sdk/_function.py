@@ -234,7 +234,7 @@ class Function:
         from plugins_sdk._annotations import has_secret_type
         from plugins_sdk._inlining import for_strict_clients, holds_secret, schema_generator
 
-        text, notes = split_docstring(docstring_of(self._function))
+        text, notes = split_docstring(docstring_of(self._function), namespace_of(self._function))
         try:
             schema = self._arguments.json_schema(schema_generator=schema_generator())
         except PydanticUserError as error:

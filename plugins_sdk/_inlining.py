@@ -52,6 +52,12 @@ def schema_generator(*, lenient: bool = False) -> "type[GenerateJsonSchema]":
                 text["pattern"] += r"|[^\x00-\x7F]"
             return text
 
+        def float_schema(self, schema: Any) -> JsonSchema:
+            number = super().float_schema(schema)
+            if self.mode == "serialization" and self._config.ser_json_inf_nan == "strings":
+                return {"anyOf": [number, {"type": "string", "enum": ["Infinity", "-Infinity", "NaN"]}]}
+            return number
+
         def set_schema(self, schema: Any) -> JsonSchema:
             return self._with_repeats(super().set_schema(schema))
 

@@ -244,9 +244,7 @@ class _PydanticType:
 
     def dump(self, value: Any) -> Any:
         try:
-            return self._adapter.dump_python(
-                value, mode="json", by_alias=True, warnings=False, fallback=from_data_library
-            )
+            return self._dump_with(self._adapter, value, warnings=False)
         except (PydanticSerializationError, TypeError, ValueError) as error:
             raise Fault(f"the result is not JSON: {error}") from None
 
@@ -254,10 +252,17 @@ class _PydanticType:
         """Raises Misfit unless pydantic vouches that each part has its declared type."""
         if self._reports_misfits:
             with suppress(PydanticSerializationError, TypeError, ValueError):
-                return adapter.dump_python(
-                    value, mode="json", by_alias=True, warnings="error", fallback=from_data_library
-                )
+                return self._dump_with(adapter, value, warnings="error")
         raise Misfit
+
+    def _dump_with(self, adapter: "TypeAdapter[Any]", value: Any, warnings: Any) -> Any:
+        if self._spells_out_infinity:  # pydantic does that only in JSON text.
+            return json.loads(adapter.dump_json(value, by_alias=True, warnings=warnings, fallback=from_data_library))
+        return adapter.dump_python(value, mode="json", by_alias=True, warnings=warnings, fallback=from_data_library)
+
+    @cached_property
+    def _spells_out_infinity(self) -> bool:
+        return any(node.get("ser_json_inf_nan") == "strings" for node in _dicts_in(self._adapter.core_schema))
 
     def _validated(self, value: Any) -> Any:
         """Read a dict or another class's object as the annotated type, so that its aliases and serialisers apply."""

@@ -1,9 +1,11 @@
 """What a Python callable says of itself: the parameters that a caller may give, their types, and its docstring."""
 
+import builtins
 import functools
 import inspect
 import re
 import sys
+import typing
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
@@ -19,6 +21,7 @@ _PARAMETER_SECTIONS = re.compile(
 )
 _TYPE_FIELD = re.compile(r"[:@]type +(\w+): *(.*)", re.DOTALL)
 _PLAIN_TYPE = re.compile(r"(?:[\w.:`~]++|[\[\]()]| *[,|] *| o[rf] )*+")
+_TYPE_WORDS = ("string", "integer", "boolean", "number", "array", "optional")
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -142,7 +145,7 @@ def _import_for_type_checking(namespace: dict[str, Any]) -> None:
         namespace.update({name: value for name, value in imported.items() if name not in namespace})
 
 
-def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+def split_docstring(docstring: str, namespace: dict[str, Any]) -> tuple[str, dict[str, str]]:
     """All of the text but its section on parameters, and what that section says of each."""
     import docstring_parser
 
@@ -156,13 +159,20 @@ def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
             found = [(p.arg_name.lstrip("*"), p.description or "", p.type_name or "") for p in parameters]
         for name, description, kind in found:
             # The schema has the type. Words in its place, such as a list of choices, say more.
-            extra = "" if _PLAIN_TYPE.fullmatch(kind := kind.strip()) else f"({kind})"
+            extra = "" if _is_type(kind := kind.strip(), namespace) else f"({kind})"
             if words := f"{notes.get(name, '')} {description} {extra}".split():
                 notes[name] = " ".join(words)
         return "" if found else section[0]
 
     text = _PARAMETER_SECTIONS.sub(take_notes, docstring + "\n")
     return re.sub(r"\n{3,}", "\n\n", text).strip(), notes
+
+
+def _is_type(text: str, namespace: dict[str, Any]) -> bool:
+    """A single word may also be a unit or a format, such as `seconds`."""
+    if text.isidentifier():
+        return text in _TYPE_WORDS or text in namespace or hasattr(builtins, text) or hasattr(typing, text)
+    return bool(_PLAIN_TYPE.fullmatch(text))
 
 
 def list_problems(error: "ValidationError") -> str:

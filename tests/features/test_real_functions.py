@@ -217,6 +217,47 @@ def test_words_in_place_of_a_type_and_a_closing_paragraph_are_kept(section):
     assert entry["description"] == "Go.\n\nThis may take a while."
 
 
+def test_a_single_word_in_place_of_a_type_is_kept_unless_it_names_one():
+    def go(wait: int, name: str, user: Account):
+        """Go.
+
+        Parameters
+        ----------
+        wait : seconds
+        name : string
+            Who.
+        user : Account
+            Whose.
+        """
+
+    notes = [field["description"] for field in ToolFunction(go).describe()["inputSchema"]["properties"].values()]
+    assert notes == ["(seconds)", "Who.", "Whose."]
+
+
+class Bounds(BaseModel, ser_json_inf_nan="strings"):
+    high: float
+
+
+class Report(BaseModel):
+    bounds: list[Bounds]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "expected"),
+    [
+        (Bounds, Bounds(high="inf"), {"high": "Infinity"}),
+        (Bounds, {"high": float("nan")}, {"high": "NaN"}),
+        (Report, Report(bounds=[{"high": "-inf"}, {"high": 1.5}]), {"bounds": [{"high": "-Infinity"}, {"high": 1.5}]}),
+    ],
+)
+def test_a_model_may_ask_for_infinity_as_text(annotation, value, expected):
+    def go() -> annotation: ...
+
+    function = ToolFunction(go)
+    assert function.finish(value) == expected
+    assert Schema(function.describe()["outputSchema"]).accepts(expected)
+
+
 class Account(BaseModel, populate_by_name=True, extra="forbid"):
     user_id: int = Field(alias="userId")
 
