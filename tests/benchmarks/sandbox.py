@@ -78,7 +78,8 @@ def main(root):
         runs[DIRECT] = lambda _number: time_command(script, boxes[FREE].env, b"true", b"{}")
         rows["An executable's call"] = warm(runs, batch=30)
         starts = {name: partial(start_worker, name, iter(PACKS)) for name in drivers}
-        rows["A worker's start, to its first result"] = in_turn(starts, len(PACKS))
+        # A start runs at one of two speeds on a shared machine, and a median of few would jump between them.
+        rows["A worker's start, to its first result"] = in_turn(starts, len(PACKS), min)
 
     table = Table([CONFINED, FREE, ADDED, *settings.baselines, DIRECT], {"not confined": [FREE]} | baseline_rivals())
     for work, figures in rows.items():
