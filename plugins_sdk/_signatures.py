@@ -169,10 +169,9 @@ def split_docstring(docstring: str, namespace: dict[str, Any]) -> tuple[str, dic
 
 
 def _is_type(text: str, namespace: dict[str, Any]) -> bool:
-    """A single word may also be a unit or a format, such as `seconds`."""
-    if text.isidentifier():
-        return text in _TYPE_WORDS or text in namespace or hasattr(builtins, text) or hasattr(typing, text)
-    return bool(_PLAIN_TYPE.fullmatch(text))
+    """A word that stands alone may also be a unit or a format, as in `seconds` or `int, seconds`."""
+    words = {word for word in map(str.strip, text.split(",")) if word.isidentifier()}
+    return bool(_PLAIN_TYPE.fullmatch(text)) and words <= {*_TYPE_WORDS, *namespace, *vars(builtins), *typing.__all__}
 
 
 def list_problems(error: "ValidationError") -> str:

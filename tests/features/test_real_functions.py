@@ -218,20 +218,21 @@ def test_words_in_place_of_a_type_and_a_closing_paragraph_are_kept(section):
 
 
 def test_a_single_word_in_place_of_a_type_is_kept_unless_it_names_one():
-    def go(wait: int, name: str, user: Account):
+    def go(wait: int, name: str, user: Account, size: int):
         """Go.
 
         Parameters
         ----------
         wait : seconds
-        name : string
+        name : string, optional
             Who.
         user : Account
             Whose.
+        size : int, pixels
         """
 
     notes = [field["description"] for field in ToolFunction(go).describe()["inputSchema"]["properties"].values()]
-    assert notes == ["(seconds)", "Who.", "Whose."]
+    assert notes == ["(seconds)", "Who.", "Whose.", "(int, pixels)"]
 
 
 class Bounds(BaseModel, ser_json_inf_nan="strings"):
