@@ -156,6 +156,11 @@ def time_start(start, names=LISTED):
         return running.startup_seconds
 
 
+def time_quick_starts(start, names=LISTED):
+    """These are short enough for what another measure has left running to double one of them."""
+    return [time_start(start, names) for _ in range(settings.size(5))]
+
+
 def echo(session, tool, number):
     seconds, result = session.ask("tools/call", {"name": tool, "arguments": {"message": f"call {number}"}})
     assert [block["text"] for block in result["content"]] == [f"Echo: call {number}"], result
@@ -197,7 +202,9 @@ def main(root):
     table = Table([*settings.products, DIRECT, *gateways], rivals)
 
     one = mounted(Home(root / "one", bench=False), {"everything": servers["everything"]})
-    figures = in_turn(each(starts, time_start) | {ONE_SERVER: partial(time_start, one, ["everything"])}, 3)
+    ours = each({name: starts[name] for name in able}, time_quick_starts)
+    ours[ONE_SERVER] = partial(time_quick_starts, one, ["everything"])
+    figures = in_turn(each(starts, time_start) | ours, 3)
     table.add("Spawn to `tools/list`, 1 server", {PRODUCT: figures.pop(ONE_SERVER)})
     table.add("Spawn to `tools/list`, 5 servers", figures)
     compare_running(table, starts)
