@@ -4,7 +4,6 @@ import inspect
 import json
 import pty
 import re
-import shutil
 import subprocess
 from pathlib import Path
 from typing import get_args
@@ -21,7 +20,7 @@ from runic_mcp.sources.manifest import MANIFEST_KEYS, TOOL_KEYS
 from runic_mcp.store.config import CHOICE_RULES
 from runic_mcp.store.consent import Consent
 from tests.support.confinement import require_confinement
-from tests.support.sandbox import REPOSITORY
+from tests.support.sandbox import REPOSITORY, copy_code
 
 DOCS = REPOSITORY / "docs"
 BLOCK = re.compile(r"(?:(Append this to )?`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -77,7 +76,7 @@ def test_a_tutorial_runs_as_written(box, page, picture, start):
 def test_the_first_page_runs_as_written(box):
     require_confinement()
     for name in ("git", "sqlite", "policy"):
-        shutil.copytree(REPOSITORY / "example_plugins" / name, box.work / "example_plugins" / name)
+        copy_code(REPOSITORY / "example_plugins" / name, box.work / "example_plugins" / name)
     run_page(box, "using-tools.md")
     assert [row[0] for row in box.rows()] == ["runic_limits", "runic_health", "policy"]
 

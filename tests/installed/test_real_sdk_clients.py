@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -13,7 +12,7 @@ from mcp import Client, StdioServerParameters
 
 from tests.support.installing import commit_all, repository_from_sdist, uv
 from tests.support.node import NODE_FOLDER, install_typescript_sdk
-from tests.support.sandbox import REPOSITORY, Sandbox
+from tests.support.sandbox import REPOSITORY, Sandbox, copy_code
 
 SNAPSHOT = {
     "schemaVersion": 1,
@@ -41,7 +40,7 @@ def box(request, tmp_path_factory, wheel_environment):
     box = Sandbox(root, (root / "host" if request.param == "git" else wheel_environment) / "bin/runic")
     del box.env["PYTHONPATH"]
     box.run(*(["enable", "sqlite"] if request.param == "git" else ["install", REPOSITORY / "example_plugins/sqlite"]))
-    shutil.copytree(REPOSITORY / "example_plugins/git", box.home.packages_folder / "git")
+    copy_code(REPOSITORY / "example_plugins/git", box.home.packages_folder / "git")
     box.folder("example", """echo '{"message": "hello"}'""")
     box.folder("plain", """sed 's/.*"value":\\(.*\\)}}/\\1/'""")
     box.folder("awkward", """echo '{"at": "2027-01-02T09:00:00"}'""", tool=AWKWARD_SCHEMAS)

@@ -12,6 +12,7 @@ import pytest
 from uv import find_uv_bin
 
 from tests.support.confinement import require
+from tests.support.sandbox import copy_code
 
 # Ubuntu 24.04 has ABI 4, where the host decides on signals and sockets.
 on_kernels = pytest.mark.parametrize("host", [(), (4,)], ids=str, indirect=True)
@@ -64,7 +65,7 @@ def test_a_python_that_is_hidden_in_the_home(host, user):
     prefix = user.home / ".local/share/pythons/3"
     python = install(user, user.python, prefix / "bin/python3")
     library = Path(host.python("import os; print(os.path.dirname(os.__file__))", confined=False).output)
-    shutil.copytree(library, prefix / "lib" / library.name, ignore=shutil.ignore_patterns("test", "*-packages", "*.a"))
+    copy_code(library, prefix / "lib" / library.name, "test", "*-packages", "*.a")
     user.link("home/.local/bin/python3", python)
     user.file("home/.venv/pyvenv.cfg", f"home = {python.parent}\n")
     copied = install(user, python, "home/.venv/bin/python")

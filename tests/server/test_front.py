@@ -15,7 +15,7 @@ import pytest
 from runic_mcp.server.records import Opening, Record, Records, hash_variables
 from runic_mcp.store.home import Home
 from tests.support.client import HANDSHAKE, MODERN_ENVELOPE, RawClient, encode
-from tests.support.sandbox import REPOSITORY
+from tests.support.sandbox import REPOSITORY, copy_code
 from tests.support.waiting import eventually, pids_in, wait_until_gone
 
 LISTS = ["tools/list", "prompts/list", "resources/list", "resources/templates/list"]
@@ -124,7 +124,7 @@ def record_a_client(box):
 def use_a_copy_of_the_host(box):
     """A test can then edit its code, and nothing else that happens in the checkout counts."""
     for name in ("runic_mcp", "plugins_sdk"):
-        shutil.copytree(REPOSITORY / name, box.root / "code" / name)
+        copy_code(REPOSITORY / name, box.root / "code" / name)
     (box.root / "bin").mkdir()
     (box.root / "bin/front.py").write_text(FRONT_ALONE)
     (box.site / "sitecustomize.py").write_text(

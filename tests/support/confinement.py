@@ -5,7 +5,6 @@ A decoy is a pair: the arguments that make `PROBE` reach for it, and the grant t
 
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -17,7 +16,7 @@ import pytest
 
 from runic_mcp.process.sandbox import can_confine
 from tests.support.installing import uv
-from tests.support.sandbox import REPOSITORY
+from tests.support.sandbox import REPOSITORY, copy_code
 
 NOBODY = 65534
 SECRET = "decoy-secret"
@@ -114,7 +113,7 @@ class User(ExitStack):
 
     def copy_of_source(self):
         """For PYTHONPATH, since the user may not be able to read the repository."""
-        shutil.copytree(REPOSITORY / "runic_mcp", self.root / "source/runic_mcp")
+        copy_code(REPOSITORY / "runic_mcp", self.root / "source/runic_mcp")
         return self.root / "source"
 
     def listen(self, family, kind, address):

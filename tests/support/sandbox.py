@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,11 @@ from tests.support.client import RawClient
 REPOSITORY = Path(__file__).parents[2]
 ANY_OBJECT = {"type": "object", "properties": {}}
 PACK_PRELUDE = "import asyncio, os, subprocess, sys, time\nfrom plugins_sdk import *\n"
+
+
+def copy_code(source, target, *left_out):
+    """Another test may be importing it, and Python's draft of a bytecode file is gone before it can be copied."""
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("*.pyc.*", *left_out))
 
 
 class Sandbox:
