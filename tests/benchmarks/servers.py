@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -125,7 +126,8 @@ def behind_mcporter(modules, servers, home):
     """Its `serve` starts a daemon, which runs the servers. That is counted, and is ended so that each start is cold."""
     config = write_config(home.work / "mcporter.json", servers, lifecycle="keep-alive")
     command = ["node", modules / "mcporter/dist/cli.js", "--config", config, "serve"]
-    with Driver(command, home.env | {"MCPORTER_DAEMON_DIR": str(home.work)}) as driver:
+    state = tempfile.mkdtemp(dir=home.work)  # It refuses the folder of a daemon that was killed.
+    with Driver(command, home.env | {"MCPORTER_DAEMON_DIR": state}) as driver:
         try:
             yield Running(driver.startup_seconds, [driver], [driver.process.pid])
         finally:
