@@ -117,6 +117,17 @@ def test_a_forks_copy_of_an_old_line_is_no_reading(home, user, copy, copied_afte
     assert (codex_percent(home), codex.read(home).reading["updatedAt"]) == (95, date(-600))
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_logs_whose_file_times_were_lost_give_the_newest_numbers(home, user, order):
+    credits = codex_line(0, at=-300, primary=None, credits={"has_credits": True, "balance": "7"})
+    logs = [[codex_line(10, at=-HOUR), credits], [codex_line(30, at=-600)], [codex_line(20, at=-1200)]]
+    for number, lines in enumerate(logs[::order]):
+        codex_log(user, *lines, name=number, modified=-number)
+    for _ in range(2):  # The second run has the cache.
+        reading = codex.read(home).reading
+        assert (reading["primary"]["usedPercent"], reading["creditsRemaining"]) == (30, 7)
+
+
 def test_a_copy_from_before_a_change_of_plan_is_no_reading(home, user):
     codex_log(user, codex_fork(-30), codex_line(95, at=-30), name="fork")
     assert codex.read(home).reading is None

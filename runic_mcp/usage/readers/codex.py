@@ -59,6 +59,8 @@ class _Log(NamedTuple):
     path: str
     size: int
     stamp: str
+    end: int | None = None
+    """Once its last line with limits has been found, where that ends."""
 
 
 class _LastLine(NamedTuple):
@@ -166,7 +168,14 @@ class _Search:
     def _open(self, log: _Log) -> None:
         known = self._offsets.get(log.stamp)
         partial_offsets: dict[str, int] = {}
-        for offset, line in limit_lines_backwards(log.path) if known is None else _lines_at(log.path, known):
+        for offset, line in limit_lines_backwards(log.path, log.end) if known is None else _lines_at(log.path, known):
+            if log.end is None:
+                log = log._replace(end=offset + len(line))
+                # A copied log is older than its file's time says. It waits for its true turn, which may never come.
+                is_quick = known is None and log.size - offset <= _LONG_SEARCH_BYTES
+                if is_quick and (written := _line_time(line)) < log.modified - _FILE_TIME_SLACK_SECONDS:
+                    insort(self._unopened, log._replace(modified=written))
+                    return
             if not (reading := reading_in(line)):
                 continue
             if windows_of(reading):
@@ -202,6 +211,13 @@ class _Search:
                     first = reading
         is_copy = abs(time_of(first) - self._fork_time(last.path)) <= _SLOW_COPY_SECONDS
         return -math.inf if is_copy else time_of(first)
+
+
+def _line_time(line: bytes) -> float:
+    """Infinite if it has none."""
+    with suppress(ValueError):
+        return to_epoch(as_text(at(parse_json(line), "timestamp")) or "")
+    return math.inf
 
 
 def _fork_time(path: str) -> float:
